@@ -1,0 +1,37 @@
+"""The arrays that pass between environments, replay and the agent."""
+
+from dataclasses import dataclass
+from typing import Generic, NamedTuple, TypeVar
+
+Array = TypeVar("Array")
+
+
+@dataclass(frozen=True)
+class Spec:
+    """An environment as the agent sees it: one vector of readings in, one action vector out.
+
+    An action vector holds `continuous` values in [-1, 1], then a one-hot block for each entry
+    of `discrete`, which gives its number of choices.
+    """
+
+    readings: int
+    continuous: int = 0
+    discrete: tuple[int, ...] = ()
+
+    @property
+    def actions(self) -> int:
+        return self.continuous + sum(self.discrete)
+
+
+class Steps(NamedTuple, Generic[Array]):
+    """What is known on arriving at an observation, in float32, with any leading axes.
+
+    An episode of n actions is n + 1 steps. Its first step has a zero action and reward. Its last
+    step holds the true last observation, and is `terminal` unless only a time limit ended it.
+    """
+
+    readings: Array  # [..., readings]
+    action: Array  # [..., actions], the action that led here
+    reward: Array  # [...], paid for that action
+    first: Array  # [...], 1 or 0
+    terminal: Array  # [...], 1 or 0
