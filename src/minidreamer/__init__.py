@@ -1,0 +1,40 @@
+"""Train an agent inside a learned model of its environment."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from minidreamer.errors import UserError
+
+if TYPE_CHECKING:
+    from minidreamer import nn as nn
+    from minidreamer.api import load as load
+    from minidreamer.api import resume as resume
+    from minidreamer.api import train as train
+    from minidreamer.autograd import Tensor as Tensor
+    from minidreamer.autograd import Variable as Variable
+    from minidreamer.autograd import grad as grad
+    from minidreamer.compiler import jit as jit
+    from minidreamer.trained import Agent as Agent
+
+# Imported on first use, so that `--help` is quick and the engine loads no simulator.
+_HOMES = {
+    "train": "api",
+    "resume": "api",
+    "load": "api",
+    "Agent": "trained",
+    "Tensor": "autograd",
+    "Variable": "autograd",
+    "grad": "autograd",
+    "jit": "compiler",
+}
+
+__all__ = ["UserError", "nn"]
+__all__ += list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "nn":
+        return import_module("minidreamer.nn")
+    if name in _HOMES:
+        return getattr(import_module(f"minidreamer.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'minidreamer' has no attribute {name!r}")

@@ -1,0 +1,3 @@
+from minidreamer.cli import main
+
+main()

@@ -1,0 +1,149 @@
+"""The front door: `train`, `resume`, `load` and `evaluate`. The command line calls these."""
+
+from collections.abc import Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from minidreamer.config import Config, Table, nest, preset_names, read_preset, read_toml, resolve
+from minidreamer.envs import EnvFactory, Interface, describe_target, make_env
+from minidreamer.errors import UserError
+from minidreamer.trained import Agent
+from minidreamer.training.evaluation import play, summarise
+from minidreamer.training.loop import Loop, fraction_done
+from minidreamer.training.progress import say
+from minidreamer.training.run import Run
+from minidreamer.training.trainer import make_learner, open_trainer
+
+
+def configure(
+    target: str | EnvFactory,
+    preset: str | None = None,
+    config: str | Path | None = None,
+    settings: Mapping[str, Any] | None = None,
+    env_args: Mapping[str, Any] | None = None,
+    **training: Any,
+) -> Config:
+    """Lay the preset, the config file, `settings` and the other arguments over each other."""
+    base: list[Table] = [read_preset(preset)] if preset else []
+    over: list[Table] = [read_toml(Path(config))] if config else []
+    if isinstance(target, str) and target in preset_names():
+        task = read_preset(target)
+        if "id" not in task.get("env", {}):
+            raise UserError(f"{target} names no environment. Use: train ENV_ID --preset {target}")
+        # Another preset brings its own agent, and takes only the environment from the task.
+        base.append({"env": task["env"]} if preset else task)
+    else:
+        over.append({"env": describe_target(target)})
+    over += [nest(settings or {}), {"env": {"args": dict(env_args or {})}}, _given(**training)]
+    resolved = resolve(*base, *over)
+    if base:
+        return resolved
+    with closing(make_env(resolved.env, _factory(target))) as env:
+        is_discrete = not Interface.of(env, resolved.env.readings).spec.continuous
+    return resolve(read_preset("discrete"), *over) if is_discrete else resolved
+
+
+def train(
+    target: str | EnvFactory,
+    *,
+    preset: str | None = None,
+    config: str | Path | None = None,
+    settings: Mapping[str, Any] | None = None,
+    env_args: Mapping[str, Any] | None = None,
+    steps: int | None = None,
+    minutes: float | None = None,
+    seed: int | None = None,
+    device: str | None = None,
+    out: str | Path | None = None,
+) -> Agent:
+    """Train on a preset, a Gymnasium id, `module:callable` or a function that makes an environment.
+
+    `settings` holds dotted keys such as `{"replay.batch": 16}`, or nested tables. Returns the
+    agent of the run's best checkpoint. Ctrl-C saves the run before it raises `KeyboardInterrupt`.
+    """
+    training = {"steps": steps, "minutes": minutes, "seed": seed, "device": device}
+    resolved = configure(target, preset, config, settings, env_args, **training)
+    name = target if isinstance(target, str) else resolved.env.id
+    run = Run(Path(out)) if out else Run.unused(name)
+    run.require_empty()
+    with open_trainer(resolved, _factory(target)) as trainer, run.writing():
+        run.require_empty()  # Another process may have taken it while the agent was built.
+        run.write_config(resolved)
+        Loop(run, trainer).train()
+    return load(run.path, env=_factory(target))
+
+
+def resume(
+    run: str | Path,
+    *,
+    steps: int | None = None,
+    minutes: float | None = None,
+    env: EnvFactory | None = None,
+) -> Agent:
+    """Go on from a run's latest checkpoint. `steps` and `minutes` are totals for the whole run.
+
+    `env` is needed only if the run was given a function that cannot be imported.
+    """
+    if str(run).startswith("pretrained:"):
+        raise UserError(f"{run} ships without its replay, so it cannot be resumed.")
+    folder = Run.find(run)
+    with folder.writing():
+        config = resolve(folder.config().table(), _given(steps=steps, minutes=minutes))
+        # A run that was killed before its first save has nothing to lose.
+        has_begun = folder.replay_path.exists() or folder.checkpoint_path("latest").exists()
+        state = folder.read("latest", config) if has_begun else None
+        taken, seconds = (state.facts["steps"], state.facts["seconds"]) if state else (0, 0.0)
+        if fraction_done(config.training, taken, seconds) >= 1:
+            say(
+                f"Nothing to do: {run} has had {taken:,} steps in {seconds / 60:.1f} minutes. "
+                "To train on, give a larger total with --steps or --minutes."
+            )
+        else:
+            with open_trainer(config, env) as trainer:
+                loop = Loop(folder, trainer)
+                if state:
+                    loop.load(state)
+                folder.write_config(config)
+                loop.train()
+    return load(run, env=env)
+
+
+def load(run: str | Path, *, checkpoint: str | None = None, env: EnvFactory | None = None) -> Agent:
+    """The agent of a run folder or of `pretrained:NAME`, on the CPU. No code of the run's is run.
+
+    `checkpoint` is "best" or "latest"; by default the best, once there has been an evaluation.
+    """
+    folder = Run.find(run)
+    if checkpoint not in (None, "best", "latest"):
+        raise UserError(f"Unknown checkpoint {checkpoint!r}. Choose best or latest.")
+    has_best = folder.checkpoint_path("best").exists()
+    if checkpoint == "best" and not has_best:
+        raise UserError(f"{run} has had no evaluation, so it has no best. Choose latest.")
+    config = folder.config()
+    saved = folder.read(checkpoint or ("best" if has_best else "latest"), config, {"learner"})
+    interface = Interface.from_json(saved.facts["interface"])
+    learner = make_learner(config, interface.spec, "cpu")
+    names = learner.weights().keys()
+    try:
+        learner.load_weights({k: v for k, v in saved.groups["learner"].items() if k in names})
+    except ValueError as error:
+        raise UserError(f"The checkpoint of {run} does not fit its agent: {error}") from error
+    return Agent(config, interface, learner, folder.path, env)
+
+
+def evaluate(
+    agent: Agent, episodes: int = 20, seed: int = 0, env_args: Mapping[str, Any] | None = None
+) -> dict[str, float]:
+    """Play episodes with the seeds `seed`, `seed` + 1, ... and no exploration noise."""
+    policy, cut = agent.policy(), agent.config.training.eval_length
+    with closing(agent.make_env(**env_args or {})) as env:
+        return summarise(play(env, policy, each, cut) for each in range(seed, seed + episodes))
+
+
+def _given(**training: Any) -> Table:
+    return {"training": {key: value for key, value in training.items() if value is not None}}
+
+
+def _factory(target: str | EnvFactory) -> EnvFactory | None:
+    return None if isinstance(target, str) else target

@@ -1,0 +1,30 @@
+"""One validated schema for presets, config files, the command line and the Python API."""
+
+from minidreamer.config.layers import (
+    Table,
+    flatten,
+    merge,
+    nest,
+    parse_assignments,
+    preset_names,
+    read_preset,
+    read_toml,
+    resolve,
+)
+from minidreamer.config.schema import Config, EnvSettings, ReplaySettings, TrainingSettings
+
+__all__ = [
+    "Config",
+    "EnvSettings",
+    "ReplaySettings",
+    "Table",
+    "TrainingSettings",
+    "flatten",
+    "merge",
+    "nest",
+    "parse_assignments",
+    "preset_names",
+    "read_preset",
+    "read_toml",
+    "resolve",
+]

@@ -1,0 +1,128 @@
+"""Reading tables of settings, and laying them over each other to make a `Config`."""
+
+import ast
+import difflib
+import json
+import tomllib
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from minidreamer.config.schema import Config
+from minidreamer.errors import UserError
+
+Table = dict[str, Any]
+
+_PRESETS = Path(__file__).parent.parent / "presets"
+_NO_LIMITS = {"steps": None, "minutes": None}
+
+
+def resolve(*layers: Table) -> Config:
+    """Lay each table over the defaults and over those before it, then validate the result."""
+    table = Config().model_dump()
+    for layer in layers:
+        training = layer.get("training")
+        if isinstance(training, dict) and training.keys() & _NO_LIMITS:
+            layer = merge({"training": _NO_LIMITS}, layer)
+        table = merge(table, layer)
+    try:
+        return Config.model_validate(table)
+    except ValidationError as error:
+        raise UserError("\n".join(map(_explain, error.errors()))) from None
+
+
+def _explain(error: ErrorDetails) -> str:
+    key = ".".join(map(str, error["loc"]))
+    if error["type"] == "extra_forbidden":
+        return f"Unknown setting {key}. {_suggest(key)}"
+    if error["type"] == "model_type":
+        return f"{key} is a table of settings, not a value. {_suggest(key)}"
+    reason = error["msg"].removeprefix("Value error, ")
+    if isinstance(error["input"], dict):
+        return f"Bad settings{key and ' in '}{key}: {reason}."
+    return f"Bad setting {key} = {error['input']!r}: {reason[0].lower()}{reason[1:]}."
+
+
+def _suggest(key: str) -> str:
+    defaults = Config().model_dump()
+    known = [*flatten(defaults), *defaults]
+    name = key.rpartition(".")[2]
+    misplaced = [other for other in known if other.endswith(f".{name}")]
+    close = misplaced or difflib.get_close_matches(key, set(known) - {key}, n=1)
+    return f"Did you mean {' or '.join(close)}?" if close else "See docs/settings.md."
+
+
+def merge(under: Table, over: Mapping[str, Any]) -> Table:
+    """A copy of `under` with the values of `over`, table by table."""
+    merged = dict(under)
+    for key, value in over.items():
+        both_tables = isinstance(value, dict) and isinstance(under.get(key), dict)
+        merged[key] = merge(under[key], value) if both_tables else value
+    return merged
+
+
+def nest(settings: Mapping[str, Any]) -> Table:
+    """`{"a.b": 1}` as `{"a": {"b": 1}}`."""
+    table: Table = {}
+    for key, value in settings.items():
+        branch = reduce(lambda inner, name: {name: inner}, reversed(key.split(".")), value)
+        table = merge(table, branch)
+    return table
+
+
+def flatten(table: Table, prefix: str = "") -> Table:
+    """`{"a": {"b": 1}}` as `{"a.b": 1}`."""
+    flat: Table = {}
+    for key, value in table.items():
+        is_table = isinstance(value, dict)
+        flat |= flatten(value, f"{prefix}{key}.") if is_table else {prefix + key: value}
+    return flat
+
+
+def parse_assignments(assignments: Iterable[str]) -> Table:
+    """Read `KEY=VALUE` words. A value is TOML, or a Python literal, or else a string."""
+    table = {}
+    for assignment in assignments:
+        key, equals, text = map(str.strip, assignment.partition("="))
+        if not (key and equals):
+            raise UserError(f"Expected KEY=VALUE, got {assignment!r}.")
+        table[key] = _parse_value(text)
+    return table
+
+
+def _parse_value(text: str) -> Any:
+    with suppress(tomllib.TOMLDecodeError):
+        return tomllib.loads(f"value = {text}")["value"]
+    # As a string, `False` would count as true.
+    with suppress(ValueError, SyntaxError):
+        if not text[:1].isdigit() or "," not in text:  # `3,4` selects readings
+            return ast.literal_eval(text)
+    return text
+
+
+def read_toml(path: Path) -> Table:
+    """The tables of a TOML file in UTF-8 or UTF-16, with or without a byte-order mark."""
+    try:
+        data = path.read_bytes()
+        return tomllib.loads(data.decode(json.detect_encoding(data)))
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise UserError(f"{path} is not Unicode text. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise UserError(f"{path} is not valid TOML: {error}.") from None
+
+
+def preset_names() -> list[str]:
+    return sorted(path.stem for path in _PRESETS.glob("*.toml"))
+
+
+def read_preset(name: str) -> Table:
+    if name not in preset_names():
+        raise UserError(f"Unknown preset {name!r}. Choose from {', '.join(preset_names())}.")
+    return read_toml(_PRESETS / f"{name}.toml")

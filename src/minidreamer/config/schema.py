@@ -1,0 +1,114 @@
+"""The settings of a run. Those of the agent itself are in `minidreamer.settings`."""
+
+import json
+import re
+from typing import Any, Literal, Self
+
+import tomli_w
+from pydantic import Field, field_validator, model_validator
+
+from minidreamer.settings import BehaviorSettings, Section, WorldSettings
+
+
+class EnvSettings(Section):
+    id: str = ""
+    """A Gymnasium id, or `module:callable`. TARGET sets it."""
+    args: dict[str, Any] = Field(default_factory=dict)
+    """Keyword arguments for making the environment. `--env-arg` sets them."""
+    path: str = ""
+    """A folder to import the environment's module from, besides the current one."""
+    readings: str = "all"
+    """Which of the flattened readings go in: `all`, or indices and ranges such as `0:45,50`."""
+    count: int = Field(8, ge=1)
+    """Environments that are stepped side by side."""
+    action_repeat: int = Field(1, ge=1)
+    """Simulator steps in one agent step."""
+    repeat_reward: Literal["mean", "sum"] = "mean"
+    """How the rewards of a repeated action become the one that the agent learns from."""
+
+    @field_validator("args")
+    @classmethod
+    def _can_be_stored(cls, args: dict[str, Any]) -> dict[str, Any]:
+        try:
+            stored: dict[str, Any] = json.loads(json.dumps(args))
+            tomli_w.dumps(stored)
+        except TypeError:
+            raise ValueError(
+                "only numbers, booleans, strings, lists and tables can be stored with a run; "
+                "pass other values in a function that makes the environment"
+            ) from None
+        return stored  # Tuples become lists now, not only on resume.
+
+    @field_validator("readings", mode="before")
+    @classmethod
+    def _is_selection(cls, readings: object) -> str:
+        text = str(readings).replace(" ", "")
+        if not re.fullmatch(r"all|\d+(:\d+)?(,\d+(:\d+)?)*", text):
+            raise ValueError("expected 'all', or indices and ranges such as '0:45,50'")
+        return text
+
+
+class TrainingSettings(Section):
+    steps: int | None = Field(None, ge=1)
+    """Stop after this many simulator steps in all, repeats included."""
+    minutes: float | None = Field(20.0, gt=0)
+    """Stop after this much training time in all. Giving one limit alone lifts the other."""
+    seed: int = Field(0, ge=0, lt=2**32)
+    """Seed of the weights, the exploration, the batches and the training episodes."""
+    device: Literal["cpu", "cuda"] = "cpu"
+    """Where updates run."""
+    random_steps: int = Field(1000, ge=0)
+    """Agent steps of uniformly random actions before learning starts."""
+    steps_per_update: float = Field(4.0, gt=0)
+    """Agent steps collected for each update. Below 1, each step gets several updates."""
+    eval_every: int = Field(5000, ge=1)
+    """Least number of simulator steps between evaluations."""
+    eval_share: float = Field(0.04, gt=0)
+    """Evaluations are spaced out until their simulator steps are this share of training's."""
+    eval_episodes: int = Field(5, ge=1)
+    """Episodes in each evaluation."""
+    eval_length: int = Field(10_000, ge=1)
+    """Simulator steps at which evaluation cuts an episode, if no time limit is declared."""
+    rollback_patience: int = Field(3, ge=0)
+    """Poor evaluations in a row that bring back the best weights. 0 turns the guard off."""
+    rollback_fraction: float = Field(0.4, gt=0, le=1)
+    """An evaluation is poor below this fraction of the way from a random policy to the best."""
+    log_seconds: float = Field(5.0, gt=0)
+    """Time between lines of `metrics.jsonl`."""
+    save_seconds: float = Field(60.0, gt=0)
+    """Time between checkpoints."""
+
+
+class ReplaySettings(Section):
+    capacity: int = Field(500_000, ge=1)
+    """Agent steps kept, over all environments. The oldest go first."""
+    batch: int = Field(48, ge=1)
+    """Sequences in a batch."""
+    length: int = Field(5, ge=2)
+    """Steps in a sequence."""
+    latent_dtype: Literal["float32", "float16"] = "float32"
+    """Precision of the latent state that is stored with each step."""
+
+
+class Config(Section):
+    """Everything that is needed to repeat a run."""
+
+    env: EnvSettings = EnvSettings()
+    training: TrainingSettings = TrainingSettings()
+    replay: ReplaySettings = ReplaySettings()
+    world: WorldSettings = WorldSettings()
+    behavior: BehaviorSettings = BehaviorSettings()
+
+    @model_validator(mode="after")
+    def _replay_holds_a_sequence(self) -> Self:
+        least = self.env.count * self.replay.length
+        if self.replay.capacity < least:
+            raise ValueError(f"replay.capacity must be at least env.count x replay.length, {least}")
+        return self
+
+    def table(self) -> dict[str, Any]:
+        """As nested dictionaries that TOML can hold."""
+        table = self.model_dump(mode="json", exclude_none=True)
+        # JSON would write an infinite argument as null.
+        table["env"]["args"] = self.env.args
+        return table

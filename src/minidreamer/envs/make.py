@@ -1,0 +1,109 @@
+"""Making an environment from a Gymnasium id, `module:callable` or a function."""
+
+import sys
+import traceback
+import warnings
+from collections.abc import Callable
+from functools import partial
+from importlib import import_module
+from importlib.machinery import PathFinder
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, Self
+
+import gymnasium
+
+from minidreamer.config import EnvSettings, Table, preset_names
+from minidreamer.errors import UserError
+
+Env = gymnasium.Env[Any, Any]
+EnvFactory = Callable[..., Env]
+
+# The start of an id: the package that registers it on import, and the extra that installs it.
+_FAMILIES = {
+    "MiniGrid-": ("minigrid", "minigrid"),
+    "BabyAI-": ("minigrid", "minigrid"),
+    "ALE/": ("ale_py", "atari"),
+    "dm_control/": ("shimmy", "dmc"),
+}
+
+
+class EnvFailure(UserError):
+    """The environment raised or returned nonsense. The agent itself is still sound."""
+
+    @classmethod
+    def raised(cls, what: str, error: Exception) -> Self:
+        """Name the line that raised, since the user will see no traceback."""
+        if isinstance(error, UserError):
+            return cls(f"{what}: {error}")
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        place = f"{Path(frame.filename).name}, line {frame.lineno}"
+        return cls(f"{what}: {type(error).__name__}: {error} ({place})")
+
+
+def describe_target(target: str | EnvFactory) -> Table:
+    """The `env` settings that find `target` again later, from any folder."""
+    if not isinstance(target, str):
+        if not callable(target):
+            raise UserError("Pass an id or a function that makes the environment, not an instance.")
+        target = f"{target.__module__}:{getattr(target, '__qualname__', '<callable>')}"
+    module, colon, _ = target.partition(":")
+    folder = str(Path.cwd())
+    is_local = colon and PathFinder.find_spec(module.partition(".")[0], [folder])
+    return {"id": target, "path": folder} if is_local else {"id": target}
+
+
+def make_env(settings: EnvSettings, factory: EnvFactory | None = None) -> Env:
+    """The environment as its user sees it. `factory` stands in for `settings.id`."""
+    try:
+        with warnings.catch_warnings():
+            # Published scores use the older versions.
+            warnings.filterwarnings("ignore", ".*is out of date")
+            env = (factory or _find_factory(settings))(**settings.args)
+    except UserError:
+        raise
+    except gymnasium.error.UnregisteredEnv as error:
+        raise UserError(
+            f"Unknown environment {settings.id!r}. {error}\n"
+            f"Give a Gymnasium id, module:callable, or a preset ({', '.join(preset_names())})."
+        ) from None
+    except Exception as error:
+        raise EnvFailure.raised(f"Could not make {settings.id}", error) from error
+    if not isinstance(env, gymnasium.Env):
+        raise UserError(f"{settings.id} returned a {type(env).__name__}, not a gymnasium.Env.")
+    for name in ("observation_space", "action_space"):
+        if not hasattr(env, name):
+            raise UserError(f"{settings.id} has no {name}. Set it in __init__.")
+    return env
+
+
+def _find_factory(settings: EnvSettings) -> EnvFactory:
+    module, _, name = settings.id.rpartition(":")
+    if module.endswith(".py") or name.endswith(".py"):
+        raise UserError(f"{settings.id} names a file. For ./my_env.py, write my_env:MyEnv.")
+    if "<" in name or (module == "__main__" and not hasattr(sys.modules[module], name)):
+        raise UserError(
+            f"This run's environment came from {settings.id}, which cannot be imported. "
+            "In Python, pass that function as env= to minidreamer.load or minidreamer.resume."
+        )
+    for prefix, (package, extra) in _FAMILIES.items():
+        if name.startswith(prefix):
+            if not find_spec(package):
+                raise UserError(f"{name} needs an extra: pip install 'minidreamer[{extra}]'")
+            import_module(package)
+    if module:
+        # An installed command does not have the current folder on its path.
+        for folder in (str(Path.cwd()), settings.path):
+            if folder and folder not in sys.path:
+                sys.path.insert(0, folder)
+        if not find_spec(module):
+            raise UserError(
+                f"No module {module!r} for {settings.id}. "
+                "Install it, or run from the folder that holds it."
+            )
+        factory: EnvFactory | None = getattr(import_module(module), name, None)
+        if factory is not None:
+            return factory
+        if name.isidentifier() and name not in gymnasium.registry:
+            raise UserError(f"Module {module!r} has no class or function {name!r}.")
+    return partial(gymnasium.make, name, disable_env_checker=True)

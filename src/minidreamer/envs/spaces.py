@@ -1,0 +1,108 @@
+"""Walking nested Gymnasium spaces, and storing them as JSON."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+from numpy.typing import NDArray
+
+Space = spaces.Space[Any]
+Floats = NDArray[np.float32]
+
+
+class Leaf(NamedTuple):
+    """A space that is no `Dict` or `Tuple`, with the keys that lead to it."""
+
+    keys: tuple[Any, ...]
+    space: Space
+
+    def name(self, root: str) -> str:
+        return root + "".join(f"[{key!r}]" for key in self.keys)
+
+    def pick(self, value: Any) -> Any:
+        for key in self.keys:
+            value = value[key]
+        return value
+
+
+def leaves(space: Space, keys: tuple[Any, ...] = ()) -> Iterator[Leaf]:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        children = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
+        for key, child in children:
+            yield from leaves(child, (*keys, key))
+    else:
+        yield Leaf(keys, space)
+
+
+def assemble(space: Space, values: Iterator[Any]) -> Any:
+    """A value nested like `space`, from one value for each of its leaves."""
+    if isinstance(space, spaces.Dict):
+        return {key: assemble(child, values) for key, child in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(assemble(child, values) for child in space)
+    return next(values)
+
+
+def is_text(space: Space) -> bool:
+    return space.dtype is not None and space.dtype.kind == "U"
+
+
+class Choices:
+    """Integers of some shape as one one-hot block each."""
+
+    def __init__(self, counts: Any, start: Any) -> None:
+        self.shape = np.shape(counts)
+        self.counts = np.ravel(counts).astype(np.int64)
+        self._start = np.ravel(start).astype(np.int64)
+        self._offsets = np.cumsum(self.counts) - self.counts
+        self._blocks = [slice(o, o + n) for o, n in zip(self._offsets, self.counts, strict=True)]
+        self.size = int(self.counts.sum())
+
+    def encode(self, value: Any) -> Floats:
+        """[*shape] -> [size]"""
+        index = np.asarray(value, np.int64).reshape(self.counts.shape) - self._start
+        if ((index < 0) | (index >= self.counts)).any():
+            raise ValueError(f"{value} is outside its space")
+        one_hot = np.zeros(self.size, np.float32)
+        one_hot[self._offsets + index] = 1
+        return one_hot
+
+    def decode(self, scores: Floats) -> NDArray[np.int64]:
+        """[N, size] -> [N, *shape], the highest score of each block."""
+        index = np.array([scores[:, block].argmax(1) for block in self._blocks]).T
+        return np.reshape(index + self._start, (len(scores), *self.shape))
+
+
+def to_json(space: Space) -> dict[str, Any]:
+    match space:
+        case spaces.Dict():
+            return {"Dict": [[key, to_json(child)] for key, child in space.items()]}
+        case spaces.Tuple():
+            return {"Tuple": [to_json(child) for child in space]}
+        case spaces.Box():
+            return {"Box": [space.low.tolist(), space.high.tolist(), str(space.dtype)]}
+        case spaces.Discrete():
+            return {"Discrete": [int(space.n), int(space.start), str(space.dtype)]}
+        case spaces.MultiDiscrete():
+            return {"MultiDiscrete": [space.nvec.tolist(), space.start.tolist(), str(space.dtype)]}
+        case spaces.MultiBinary():
+            return {"MultiBinary": list(space.shape)}
+    return {"Text": None}
+
+
+def from_json(stored: dict[str, Any]) -> Space:
+    match stored:
+        case {"Dict": children}:
+            return spaces.Dict([(key, from_json(child)) for key, child in children])
+        case {"Tuple": children}:
+            return spaces.Tuple(map(from_json, children))
+        case {"Box": [low, high, dtype]}:
+            return spaces.Box(np.array(low, dtype), np.array(high, dtype), dtype=dtype)
+        case {"Discrete": [count, start, dtype]}:
+            return spaces.Discrete(count, start=start, dtype=dtype)
+        case {"MultiDiscrete": [counts, start, dtype]}:
+            return spaces.MultiDiscrete(counts, dtype, start=start)
+        case {"MultiBinary": shape}:
+            return spaces.MultiBinary(shape)
+    return spaces.Text(1)

@@ -1,0 +1,99 @@
+"""A trained agent as its user meets it: raw observations in, actions of the space out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from minidreamer.agent import Learner
+from minidreamer.config import Config, resolve
+from minidreamer.envs import Env, EnvFactory, Interface, make_env
+from minidreamer.envs.spaces import Floats
+from minidreamer.errors import UserError
+
+
+class Policy:
+    """Call it once for each simulator step, and `reset` it before each episode."""
+
+    def __init__(
+        self, learner: Learner, interface: Interface, repeat: int, seed: int, explore: bool
+    ) -> None:
+        self._actor = learner.actor(count=1, seed=seed, explore=explore)
+        self._observations = interface.observations
+        self._actions = interface.actions
+        self._repeat = repeat
+        self._first = np.ones(1, np.float32)
+        self.reset()
+
+    def reset(self) -> None:
+        """Forget the episode so far."""
+        self._first[0] = 1
+        self._action = np.zeros((1, self._actions.size), np.float32)
+        self._repeats_left = 0
+
+    def __call__(self, observation: Any) -> Any:
+        if not self._repeats_left:
+            readings = self._observations.encode_finite(observation)
+            self._action, _ = self._actor(readings[None], self._action, self._first)
+            self._command = self._actions.decode(self._action)[0]
+            self._first[0] = 0
+            self._repeats_left = self._repeat
+        self._repeats_left -= 1
+        return self._command
+
+
+class Prediction(NamedTuple):
+    """What the world model expects after each of H actions."""
+
+    observations: Any  # [H, ...] arrays, nested like the space; NaN for readings left out
+    rewards: Floats  # [H], each summed over the simulator steps of a model step
+    continues: Floats  # [H], the chance that the episode goes on
+
+
+@dataclass(frozen=True, repr=False)
+class Agent:
+    """What `minidreamer.train` and `minidreamer.load` return."""
+
+    config: Config
+    interface: Interface
+    learner: Learner
+    run: Path
+    factory: EnvFactory | None = None
+
+    def __repr__(self) -> str:
+        return f"<Agent for {self.config.env.id} from {self.run}>"
+
+    @property
+    def action_repeat(self) -> int:
+        """Simulator steps in one model step."""
+        return self.config.env.action_repeat
+
+    def make_env(self, **env_args: Any) -> Env:
+        """The environment with no wrappers of ours. `env_args` go over those of training."""
+        settings = resolve(self.config.table(), {"env": {"args": env_args}}).env
+        env = make_env(settings, self.factory)
+        self.interface.require_fit(env)
+        return env
+
+    def policy(self, seed: int = 0, explore: bool = False) -> Policy:
+        """A policy with its own recurrent state. With `explore` it samples, from `seed`."""
+        return Policy(self.learner, self.interface, self.action_repeat, seed, explore)
+
+    def predict(
+        self, observations: Sequence[Any], actions: Sequence[Any], future_actions: Sequence[Any]
+    ) -> Prediction:
+        """See n + 1 observations and the n actions between them, then imagine the rest."""
+        if len(observations) != len(actions) + 1 or not len(future_actions):
+            raise UserError(
+                "predict takes n + 1 observations, n actions and at least one future action; "
+                f"got {len(observations)}, {len(actions)} and {len(future_actions)}."
+            )
+        seen = np.stack([self.interface.observations.encode(each) for each in observations])
+        taken = np.stack([self.interface.actions.encode(a) for a in (*actions, *future_actions)])
+        past, future = np.split(taken[None], [len(actions)], axis=1)
+        readings, rewards, continues = self.learner.predict(seen[None], past, future)
+        scale = self.action_repeat if self.config.env.repeat_reward == "mean" else 1
+        predicted = self.interface.observations.decode(readings[0])
+        return Prediction(predicted, rewards[0] * scale, continues[0])

@@ -1,0 +1,69 @@
+"""A quick look at an environment, and at what training on it will cost."""
+
+import time
+from collections.abc import Iterator
+
+from rich.filesize import decimal
+
+from minidreamer.config import Config, resolve
+from minidreamer.training.evaluation import Outcome, RandomPolicy, play, summarise, time_limit
+from minidreamer.training.trainer import Trainer, open_trainer
+
+_SECONDS = 1.0  # for each of the two measurements
+_MOST_EPISODES = 100
+_LONGEST_EPISODE = 2000
+
+
+def check(config: Config) -> Iterator[tuple[str, str]]:
+    """Pairs of a topic and a finding, each as soon as it is known."""
+    learning_at_once = resolve(config.table(), {"training": {"random_steps": 0}})
+    with open_trainer(learning_at_once, None) as trainer:
+        interface, repeat = trainer.interface, config.env.action_repeat
+        yield "Environment", f"{config.env.id}, {config.env.count} copies, action repeat {repeat}"
+        yield "Inputs", "\n".join(interface.observations.describe())
+        yield "Actions", "\n".join(interface.actions.describe())
+        yield from _random_play(trainer)
+        yield from _costs(trainer)
+
+
+def _random_play(trainer: Trainer) -> Iterator[tuple[str, str]]:
+    env = trainer.spare_env
+    policy = RandomPolicy(trainer.interface, trainer.config.env.action_repeat)
+    outcomes: list[Outcome] = []
+    started, seconds = time.perf_counter(), 0.0
+    while seconds < _SECONDS and len(outcomes) < _MOST_EPISODES:
+        outcomes.append(play(env, policy, len(outcomes), _LONGEST_EPISODE))
+        seconds = time.perf_counter() - started
+    summary, count = summarise(outcomes), len(outcomes)
+    terminated = sum(each.terminated for each in outcomes)
+    unended = int(summary.get("episodes_cut", 0))
+    ends = f"of {count}, {terminated} terminated and {count - terminated - unended} were truncated"
+    if unended:
+        ends += f"; {unended} had not ended after {_LONGEST_EPISODE:,} steps"
+    limit = f"time limit {time_limit(env) or 'not declared'}"
+    yield "Episodes", f"{ends}; mean length {summary['length_mean']:,.0f}; {limit}"
+    yield "Random policy", f"return {summary['return_mean']:,.2f} ± {summary['return_std']:,.2f}"
+    speed = summary["length_mean"] * count / seconds
+    yield "Simulator", f"{speed:,.0f} steps a second, the random policy included"
+
+
+def _costs(trainer: Trainer) -> Iterator[tuple[str, str]]:
+    state = sum(array.nbytes for array in trainer.learner.state().values())
+    weights = sum(array.nbytes for array in trainer.learner.weights().values())
+    steps_kept = trainer.replay_bytes // trainer.step_bytes
+    latents = steps_kept * trainer.replay.latent_bytes
+    yield "Model", f"{trainer.learner.parameter_count:,} parameters"
+    yield "Memory", f"{decimal(trainer.replay_bytes)} for a replay of {steps_kept:,} agent steps"
+    yield "Disk", f"about {decimal(trainer.replay_bytes + latents + state + 2 * weights)}"
+
+    while trainer.updates < 2:  # The first ones compile.
+        trainer.iterate()
+    steps, updates, started = trainer.collector.steps, trainer.updates, time.perf_counter()
+    while time.perf_counter() - started < _SECONDS or trainer.updates == updates:
+        trainer.iterate()
+    speed = (trainer.collector.steps - steps) / (time.perf_counter() - started)
+    settings = trainer.config.training
+    by_steps = settings.steps / speed / 60 if settings.steps else None
+    minutes = min(limit for limit in (by_steps, settings.minutes) if limit)
+    run = f"{speed * minutes * 60:,.0f} steps in {minutes:,.1f} minutes"
+    yield "Time", f"training at {speed:,.0f} steps a second: about {run}"

@@ -1,0 +1,91 @@
+"""Playing whole episodes with a policy, and summing them up."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from minidreamer.envs import Env, EnvFailure, Interface
+from minidreamer.envs.collector import finite_reward
+
+
+class Player(Protocol):
+    def reset(self) -> None: ...
+    def __call__(self, observation: Any) -> Any: ...
+
+
+class RandomPolicy:
+    """Uniform actions, each held for `repeat` simulator steps."""
+
+    def __init__(self, interface: Interface, repeat: int) -> None:
+        self._interface = interface
+        self._repeat = repeat
+        self._rng = np.random.default_rng(0)
+        self.reset()
+
+    def reset(self) -> None:
+        self._calls = 0
+
+    def __call__(self, observation: Any) -> Any:
+        if self._calls % self._repeat == 0:
+            self._interface.observations.encode_finite(observation)
+            actions = self._interface.actions
+            self._command = actions.decode(actions.random(1, self._rng))[0]
+        self._calls += 1
+        return self._command
+
+
+class Outcome(NamedTuple):
+    score: float
+    length: int  # simulator steps
+    terminated: bool
+    truncated: bool  # With neither, evaluation cut the episode.
+    success: bool | None
+    distance: float | None  # along x, where the environment reports `x_position`
+
+
+def time_limit(env: Env) -> int | None:
+    return env.spec.max_episode_steps if env.spec else None
+
+
+def play(env: Env, policy: Player, seed: int, cut: int) -> Outcome:
+    """One episode, of at most `cut` steps unless the environment declares its own limit."""
+    score, length, limit = 0.0, 0, time_limit(env) or cut
+    terminated = truncated = False
+    policy.reset()
+    try:
+        observation, info = env.reset(seed=seed)
+        origin = info.get("x_position")
+        while not (terminated or truncated) and length < limit:
+            action = policy(observation)
+            length += 1
+            observation, reward, terminated, truncated, info = env.step(action)
+            score += finite_reward(reward)
+            if origin is None:  # The v4 environments report nothing on reset.
+                origin = info.get("x_position")
+    except Exception as error:
+        where = f"step {length} of the episode with seed {seed}"
+        raise EnvFailure.raised(f"Evaluation failed at {where}", error) from error
+    success = info.get("is_success", info.get("success"))
+    if any(base.__name__ == "MiniGridEnv" for base in type(env.unwrapped).__mro__):
+        success = score > 0
+    distance = float(info["x_position"] - origin) if "x_position" in info else None
+    return Outcome(score, length, bool(terminated), bool(truncated), success, distance)
+
+
+def summarise(played: Iterable[Outcome]) -> dict[str, float]:
+    outcomes = list(played)
+    scores = [each.score for each in outcomes]
+    summary = {
+        "episodes": len(outcomes),
+        "return_mean": float(np.mean(scores)),
+        "return_std": float(np.std(scores)),
+        "length_mean": float(np.mean([each.length for each in outcomes])),
+    }
+    if any(each.success is not None for each in outcomes):
+        summary["success_rate"] = float(np.mean([bool(each.success) for each in outcomes]))
+    if distances := [each.distance for each in outcomes if each.distance is not None]:
+        summary["distance_mean"] = float(np.mean(distances))
+    if cut := sum(not (each.terminated or each.truncated) for each in outcomes):
+        summary["episodes_cut"] = cut
+    return summary

@@ -1,0 +1,210 @@
+"""The training loop: iterate, and now and then evaluate, log and save."""
+
+import math
+import time
+from collections import deque
+from contextlib import closing
+from dataclasses import asdict
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+from rich.filesize import decimal
+
+from minidreamer.config import TrainingSettings
+from minidreamer.envs import EnvFailure
+from minidreamer.errors import UserError
+from minidreamer.trained import Policy
+from minidreamer.training import checkpoint
+from minidreamer.training.checkpoint import Arrays, Checkpoint
+from minidreamer.training.evaluation import Player, RandomPolicy, play, summarise
+from minidreamer.training.logs import Logs
+from minidreamer.training.progress import Display, say
+from minidreamer.training.rollback import Guard
+from minidreamer.training.run import Run
+from minidreamer.training.signals import deferred_signals
+from minidreamer.training.trainer import Trainer
+
+# Above the seeds that `evaluate` starts from, so that `best` is not judged on what chose it.
+EVALUATION_SEED = 2**23
+
+
+def fraction_done(settings: TrainingSettings, steps: int, seconds: float) -> float:
+    """Of the nearer limit."""
+    return max(steps / (settings.steps or math.inf), seconds / 60 / (settings.minutes or math.inf))
+
+
+class _Interrupted(Exception):
+    """A signal came. Raised only where the run can be saved."""
+
+
+class Loop:
+    """Whatever can change the weights is timed in steps, not seconds, so that runs repeat."""
+
+    def __init__(self, run: Run, trainer: Trainer) -> None:
+        self._run = run
+        self._trainer = trainer
+        self._settings = trainer.config.training
+        self._repeat = trainer.config.env.action_repeat
+        self._policy = Policy(trainer.learner, trainer.interface, self._repeat, 0, explore=False)
+        self._seconds = 0.0
+        self._log_size = 0
+        self._scores: deque[float] = deque(maxlen=20)
+        self._evaluated_at = 0
+        self._evaluation_steps = 0.0  # the cost of the last evaluation
+        self._best_score = -math.inf  # of the `best` checkpoint
+        self._guard: Guard | None = None
+        self._guarded: Arrays = {}
+
+    @property
+    def _steps(self) -> int:
+        return self._trainer.collector.steps
+
+    def load(self, state: Checkpoint) -> None:
+        """Go on from the `latest` checkpoint."""
+        if lost := self._trainer.load(state):
+            say(f"Starting {lost} episodes afresh: they cannot be played back from their seeds.")
+        self._run.load_replay(self._trainer.replay, state.facts)
+        self._seconds = state.facts["seconds"]
+        self._log_size = state.facts["log_size"]
+        self._evaluated_at, self._evaluation_steps = state.facts["evaluation"]
+        self._guard = state.facts["guard"] and Guard(**state.facts["guard"])
+        self._guarded = state.groups.get("guarded", {})
+        if self._run.checkpoint_path("best").exists():
+            self._best_score = self._run.read("best", self._trainer.config, ()).facts["score"]
+
+    def train(self) -> None:
+        """Until a limit, a signal or a failure of the environment. Each leaves a checkpoint."""
+        trainer = self._trainer
+        for note in trainer.interface.observations.notes():
+            say(f"Note: {note}.")
+        say(
+            f"Training on {trainer.config.env.id} in {self._run.path}: "
+            f"{trainer.learner.parameter_count:,} parameters, "
+            f"replay of up to {decimal(trainer.replay_bytes)}."
+        )
+        self._logs = Logs(self._run.metrics_path, self._log_size, self._steps)
+        self._logged = (self._steps, self._seconds)
+        self._started = time.monotonic() - self._seconds
+        resume = f"Go on with: minidreamer resume {self._run.path}"
+        with deferred_signals() as self._signals, closing(self._logs), Display() as display:
+            if not self._run.checkpoint_path("latest").exists():
+                self._save(exact=False)
+            try:
+                self._advance(display)
+                self._evaluate(guarded=False)
+            except _Interrupted:
+                self._save(exact=True)
+                say(f"Stopped and saved at step {self._steps:,}. {resume}")
+            except EnvFailure as error:
+                self._save(exact=True)
+                raise EnvFailure(f"{error}\nSaved at step {self._steps:,}. {resume}") from error
+            else:
+                self._save(exact=True)
+
+    def _advance(self, display: Display) -> None:
+        settings = self._settings
+        saved = self._seconds
+        shown = (self._steps, self._seconds)
+        while fraction_done(settings, self._steps, self._seconds) < 1:
+            if self._signals:
+                raise _Interrupted
+            spacing = max(settings.eval_every, self._evaluation_steps / settings.eval_share)
+            if self._steps >= self._evaluated_at + spacing and self._trainer.updates:
+                self._evaluate(guarded=True)
+            self._trainer.iterate()
+            self._seconds = time.monotonic() - self._started
+            if self._seconds >= self._logged[1] + settings.log_seconds:
+                self._log()
+            if self._seconds >= shown[1] + display.period:
+                self._show(display, speed=(self._steps - shown[0]) / (self._seconds - shown[1]))
+                shown = (self._steps, self._seconds)
+            if self._seconds >= saved + settings.save_seconds:
+                self._save(exact=False)
+                saved = time.monotonic() - self._started
+
+    def _show(self, display: Display, speed: float) -> None:
+        settings = self._settings
+        by_steps = ((settings.steps or math.inf) - self._steps) / max(speed, 1e-3)
+        by_time = (settings.minutes or math.inf) * 60 - self._seconds
+        score = fmean(self._scores) if self._scores else math.nan
+        done = fraction_done(settings, self._steps, self._seconds)
+        display.show(self._steps, score, speed, done, max(0, min(by_steps, by_time)))
+
+    def _evaluate(self, guarded: bool) -> None:
+        """The closing evaluation is not `guarded`, so that stopping changes nothing to come."""
+        settings, learner = self._settings, self._trainer.learner
+        self._log()
+        if guarded and self._guard is None:
+            random = self._play(RandomPolicy(self._trainer.interface, self._repeat))
+            self._guard = Guard(random["return_mean"], random["return_std"])
+        summary = self._play(self._policy)
+        score = summary["return_mean"]
+        row = {f"eval/{name}": value for name, value in summary.items()}
+        if score >= self._best_score:
+            self._best_score = score
+            best = Checkpoint({"learner": learner.weights()}, self._facts() | {"score": score})
+            checkpoint.write(self._run.checkpoint_path("best"), best)
+        if guarded and self._guard:
+            self._evaluated_at = self._steps
+            self._evaluation_steps = summary["length_mean"] * summary["episodes"]
+            match self._guard.judge(score, settings.rollback_fraction, settings.rollback_patience):
+                case "keep":
+                    self._guarded = learner.weights()
+                case "restore":
+                    learner.load_weights(self._guarded)
+                    row["rollback"] = 1
+                    say(f"Rolled back from a return of {score:,.2f} to {self._guard.best:,.2f}.")
+        self._write(row)
+
+    def _play(self, policy: Player) -> dict[str, float]:
+        outcomes = []
+        for seed in range(EVALUATION_SEED, EVALUATION_SEED + self._settings.eval_episodes):
+            if self._signals:
+                raise _Interrupted
+            outcomes.append(play(self._trainer.spare_env, policy, seed, self._settings.eval_length))
+        return summarise(outcomes)
+
+    def _log(self) -> None:
+        steps, seconds = self._logged
+        if self._steps == steps or self._seconds == seconds:
+            return
+        row = {"steps_per_second": (self._steps - steps) / (self._seconds - seconds)}
+        if finished := self._trainer.collector.finished:
+            scores = [episode.score for episode in finished]
+            row["train/episodes"] = len(finished)
+            row["train/return_mean"] = fmean(scores)
+            row["train/length_mean"] = fmean(episode.length for episode in finished)
+            self._scores.extend(scores)
+            finished.clear()
+        self._write(row | {name: float(value) for name, value in self._trainer.metrics.items()})
+        self._logged = (self._steps, self._seconds)
+
+    def _write(self, row: dict[str, float]) -> None:
+        clocks = {"minutes": self._seconds / 60, "updates": self._trainer.updates}
+        self._logs.write(self._steps, clocks | row)
+
+    def _facts(self) -> dict[str, Any]:
+        return {
+            "config": self._trainer.config.table(),
+            "interface": self._trainer.interface.to_json(),
+            "steps": self._steps,
+            "seconds": self._seconds,
+        }
+
+    def _save(self, exact: bool) -> None:
+        self._log()
+        state = self._trainer.state()
+        if any(np.isnan(array).any() for array in state.groups["learner"].values()):
+            raise UserError(
+                f"The agent's weights hold NaN at step {self._steps:,}, so they were not saved. "
+                "Train again with lower learning rates."
+            )
+        state.groups["guarded"] = self._guarded
+        state.facts.update(
+            self._facts(),
+            log_size=self._logs.size(),
+            evaluation=(self._evaluated_at, self._evaluation_steps),
+            guard=self._guard and asdict(self._guard),
+        )
+        self._run.save(state, self._trainer.replay, exact)

@@ -1,0 +1,44 @@
+"""What a person sees during training, on standard error."""
+
+import math
+from datetime import timedelta
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+
+_console = Console(stderr=True, highlight=False, markup=False, soft_wrap=True)
+
+
+def say(message: str) -> None:
+    _console.print(message)
+
+
+class Display(Progress):
+    """A live line on a terminal, and a plain line now and then in a file or a pipe."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            BarColumn(bar_width=12),
+            TextColumn("{task.description}"),
+            console=_console,
+            auto_refresh=False,  # Its thread would contend with training for the interpreter.
+            redirect_stdout=False,
+            disable=not _console.is_interactive,
+        )
+        self.period = 30.0 if self.disable else 0.5  # seconds between calls of `show`
+        self._task = self.add_task("compiling", total=1)
+
+    def show(
+        self, steps: int, score: float, speed: float, done: float, seconds_left: float
+    ) -> None:
+        left = timedelta(seconds=round(seconds_left)) if math.isfinite(seconds_left) else "?"
+        shown = f"{score:,.{0 if abs(score) >= 100 else 2}f}" if math.isfinite(score) else "-"
+        line = f"return {shown} | {steps:,} steps | {speed:,.0f} steps/s | {left} left"
+        if self.disable:
+            say(line)
+        else:
+            self.update(self._task, completed=done, description=line, refresh=True)
+
+    def stop(self) -> None:
+        if not self.disable:
+            super().stop()

@@ -1,0 +1,128 @@
+"""Acting, simulating and learning: the part of training that lives in memory."""
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager, nullcontext
+
+import numpy as np
+import psutil
+from rich.filesize import decimal
+
+from minidreamer.agent import Learner
+from minidreamer.compiler import DeviceError
+from minidreamer.config import Config
+from minidreamer.envs import Collector, Env, EnvFactory, Interface, make_env
+from minidreamer.errors import UserError
+from minidreamer.replay import Replay, step_bytes
+from minidreamer.spec import Spec
+from minidreamer.training.checkpoint import Checkpoint
+
+
+def make_learner(config: Config, spec: Spec, device: str) -> Learner:
+    try:
+        return Learner(spec, config.world, config.behavior, config.training.seed, device)
+    except DeviceError as error:
+        raise UserError(str(error)) from error
+
+
+@contextmanager
+def open_trainer(config: Config, factory: EnvFactory | None) -> Iterator["Trainer"]:
+    """A new trainer whose environments are closed on the way out."""
+    with ExitStack() as stack:
+        count = config.env.count + 1
+        envs = [stack.enter_context(closing(make_env(config.env, factory))) for _ in range(count)]
+        if len({id(env.unwrapped) for env in envs}) < count:
+            raise UserError(f"{config.env.id} must make a new environment at each call.")
+        yield Trainer(config, envs[1:], spare_env=envs[0])
+
+
+class Trainer:
+    """Between iterations, every step so far is in the replay and the next action is chosen."""
+
+    def __init__(self, config: Config, envs: list[Env], spare_env: Env) -> None:
+        self.config = config
+        self.spare_env = spare_env  # for evaluation
+        self.interface = Interface.of(spare_env, config.env.readings)
+        spec = self.interface.spec
+        self.learner = make_learner(config, spec, config.training.device)
+        self.step_bytes = step_bytes(config.replay, spec, self.learner.latent_size)
+        self.replay_bytes = self._require_memory()
+        self.replay = Replay(config.replay, spec, self.learner.latent_size, len(envs))
+        self._rng = np.random.default_rng(config.training.seed)
+        self.collector = Collector(envs, self.interface, config.env, self._rng)
+        actor_seed = int(self._rng.integers(2**24))
+        self._actor = self.learner.actor(count=len(envs), seed=actor_seed, explore=True)
+        self._action = np.zeros((len(envs), spec.actions), np.float32)
+        self._unlearned = 0.0  # agent steps that no update has been made for
+        self.updates = 0
+        self.metrics: Mapping[str, float] = {}  # of the last update
+
+    def _require_memory(self) -> int:
+        limit = (self.config.training.steps or math.inf) / self.config.env.action_repeat
+        needed = int(min(self.config.replay.capacity, limit)) * self.step_bytes
+        free = psutil.virtual_memory().available
+        if needed > free:
+            raise UserError(
+                f"The replay would need {decimal(needed)} of memory, and {decimal(free)} is free. "
+                f"Set replay.capacity below {free // self.step_bytes:,}."
+            )
+        return needed
+
+    def iterate(self) -> None:
+        """Step every environment once, and make the updates that this earns."""
+        settings, count = self.config.training, len(self._action)
+        if self.replay.added >= settings.random_steps and self.replay.ready:
+            self._unlearned += count
+        due, self._unlearned = divmod(self._unlearned, settings.steps_per_update)
+        for _ in range(int(due) - 1):
+            with self._updating():
+                pass
+        with self._updating() if due else nullcontext():
+            steps = self.collector.step(self._action)
+        self.learner.track(steps)
+        self._action, latent = self._actor(steps.readings, steps.action, steps.first)
+        if self.replay.added < settings.random_steps:
+            self._action = self.interface.actions.random(count, self._rng)
+        self.replay.add(steps, latent)
+
+    @contextmanager
+    def _updating(self) -> Iterator[None]:
+        """One update, which native threads work on while the body of the `with` runs."""
+        batch = self.replay.sample(self._rng)
+        pending = self.learner.start_update(batch.steps, batch.latent)
+        try:
+            yield
+        finally:
+            latents, self.metrics = pending.result()
+            self.replay.refresh(batch, latents)
+            self.updates += 1
+
+    def state(self) -> Checkpoint:
+        """All but the replay."""
+        env_arrays, env_facts = self.collector.state()
+        groups = {
+            "learner": self.learner.state(),
+            "actor": self._actor.state(),
+            "envs": env_arrays | {"next_action": self._action},
+        }
+        facts = {
+            "envs": env_facts,
+            "rng": self._rng.bit_generator.state,
+            "unlearned": self._unlearned,
+            "updates": self.updates,
+        }
+        return Checkpoint(groups, facts)
+
+    def load(self, state: Checkpoint) -> int:
+        """Returns the number of episodes that could not be taken up where they were."""
+        Interface.from_json(state.facts["interface"]).require_fit(self.spare_env)
+        try:
+            self.learner.load(state.groups["learner"])
+        except ValueError as error:
+            raise UserError(f"The checkpoint does not fit this agent: {error}") from error
+        self._actor.load(state.groups["actor"])
+        self._action = state.groups["envs"]["next_action"]
+        self._rng.bit_generator.state = state.facts["rng"]
+        self._unlearned = state.facts["unlearned"]
+        self.updates = state.facts["updates"]
+        return self.collector.load(state.groups["envs"], state.facts["envs"])
