@@ -1,0 +1,56 @@
+"""The only mutable state."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from minidreamer.autograd import primitives as ops
+from minidreamer.autograd import tracing
+from minidreamer.autograd.functions import as_tensor
+from minidreamer.autograd.tensor import Operand, Tensor
+
+
+class Variable(Tensor):
+    """A tensor whose value `assign` replaces. Results computed from the old value keep it.
+
+    Its storage never moves, because compiled functions read and write it directly.
+    """
+
+    __slots__ = ("_snapshot", "_snapshot_epoch", "storage")
+
+    epoch: ClassVar[int] = 0  # advances whenever compiled code may have changed a variable
+    storage: Any
+
+    def __init__(self, data: ArrayLike, dtype: DTypeLike = np.float32) -> None:
+        if tracing.active.get() is not None:
+            raise RuntimeError("Make variables before calling a `jit` function, not inside it.")
+        super().__init__(data, dtype)
+        self.storage, self.data = self.data, None
+        self._snapshot: Tensor | None = None
+        self._snapshot_epoch = 0
+
+    def read(self) -> Tensor:
+        if (trace := tracing.active.get()) is not None:
+            if self not in trace.values:
+                assigned = (trace.assigned[self],) if self in trace.assigned else ()
+                trace.values[self] = Tensor.node(ops.READ, self.shape, assigned, (self,))
+            return trace.values[self]
+        if self._snapshot is None or self._snapshot_epoch != Variable.epoch:
+            self._snapshot = Tensor.node(ops.READ, self.shape, (), (self,), self.storage.copy())
+            self._snapshot_epoch = Variable.epoch
+        return self._snapshot
+
+    def array(self) -> Any:
+        return self.storage if tracing.active.get() is None else super().array()
+
+    def assign(self, value: Operand) -> None:
+        new = as_tensor(value).broadcast_to(self.shape)
+        if (trace := tracing.active.get()) is not None:
+            trace.assigned[self] = new
+            trace.values.pop(self, None)
+        else:
+            self.storage[...] = new.array()
+            self._snapshot = None

@@ -1,0 +1,47 @@
+"""What a back end is given, and what it gives back."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from minidreamer.compiler.kernel import Step
+from minidreamer.compiler.views import View
+
+
+class DeviceError(RuntimeError):
+    """The device that was asked for cannot be used. The message says what to do."""
+
+
+@dataclass
+class Plan:
+    """A traced function as launches. Inputs, outputs and constants need memory throughout."""
+
+    steps: list[Step]
+    inputs: list[View]
+    outputs: list[View]
+
+
+class Program(ABC):
+    """A plan made ready to run, with all of its memory."""
+
+    @abstractmethod
+    def start(self, arrays: Sequence[Any]) -> None:
+        """Copy the inputs in and begin. The caller is free until it calls `wait`."""
+
+    @abstractmethod
+    def wait(self) -> None:
+        """Return once the run has ended."""
+
+    @abstractmethod
+    def output(self, number: int) -> NDArray[np.float32]:
+        """A copy, in host memory, of an output of the last run."""
+
+    def run(self, arrays: Sequence[Any]) -> None:
+        self.start(arrays)
+        self.wait()

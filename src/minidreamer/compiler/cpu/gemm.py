@@ -1,0 +1,147 @@
+"""Matrix products, as LLVM IR.
+
+They are generated, not sent to BLAS, so that the pool's threads can run them on a tile of rows
+between two row kernels, with weights that were packed once for the whole update.
+
+A tile of up to six rows by two vectors of C stays in registers while it runs down A and a *panel*
+of B: two vectors of columns, either packed side by side or read where they lie.
+"""
+
+import functools
+from typing import Generic, NamedTuple, TypeVar
+
+from minidreamer.compiler.cpu.assembly import Cell, Function, Value, vector
+
+TILE_ROWS = 6
+BLOCK_ROWS = 144  # with BLOCK_DEPTH, a block of A that fits the second-level cache
+BLOCK_DEPTH = 320  # a piece of a panel that fits the first
+UNROLL = 4
+
+Word = TypeVar("Word")
+
+
+class Arguments(NamedTuple, Generic[Word]):
+    """C[m, g, n] = sum over k of A[m, g, k] * B[g, k, n]. The last seven are strides."""
+
+    a: Word
+    b: Word
+    c: Word
+    rows: Word
+    groups: Word
+    depth: Word
+    columns: Word
+    a_major: Word  # along k if A is transposed, else along m; the other stride is 1
+    a_group: Word
+    b_depth: Word
+    b_panel: Word
+    b_group: Word
+    c_row: Word
+    c_group: Word
+
+
+@functools.cache
+def print_gemm(transposed: bool, lanes: int) -> str:
+    # A whole panel, then the last panel when it is two vectors wide, and when it is one.
+    shapes = [(2, False), (2, True), (1, True)]
+    tiles = [
+        _tiles(rows, vectors, masked, transposed, lanes)
+        for vectors, masked in shapes
+        for rows in range(1, TILE_ROWS + 1)
+    ]
+    names = ", ".join(f"ptr @{tile.name}" for tile in tiles)
+    table = f"@entry_table = private constant [{len(tiles)} x ptr] [{names}]\n"
+    return table + "".join(map(str, [*tiles, _blocks(transposed, lanes)]))
+
+
+def _blocks(transposed: bool, lanes: int) -> Function:
+    f = Function("entry", "ptr")
+    words = [f.parameters[0].word(i, "ptr" if i < 3 else "i64") for i in range(14)]
+    x, panel = Arguments(*words), 2 * lanes
+    a_row, a_depth = (1, x.a_major) if transposed else (x.a_major, 1)
+    block_rows, block_depth = _even_part(x.rows, BLOCK_ROWS), _even_part(x.depth, BLOCK_DEPTH)
+    with f.range(0, x.groups) as g, f.range(0, x.rows, block_rows) as m:
+        rows = (x.rows - m).at_most(block_rows)
+        tiles = (rows + (TILE_ROWS - 1)) // TILE_ROWS
+        short = rows // tiles  # the rows are shared out evenly, as very low tiles are slow
+        tall = rows - short * tiles
+        with f.range(0, x.depth, block_depth) as k, f.range(0, x.columns, panel) as n:
+            depth, columns = (x.depth - k).at_most(block_depth), x.columns - n
+            b = x.b.offset(g * x.b_group + k * x.b_depth + n // panel * x.b_panel)
+            upcoming = (columns > panel).select(
+                b.offset(x.b_panel), x.b.offset(g * x.b_group + (k + depth) * x.b_depth)
+            )
+            shape = (columns < panel).cast("zext", "i64") + (columns < lanes + 1).cast("zext", "i64")
+            for count, height, row in (
+                (tiles - tall, short, m),
+                (tall, short + 1, m + (tiles - tall) * short),
+            ):
+                with f.when(count > 0):
+                    table = Value(f, "ptr", "@entry_table")
+                    callee = table.word(shape * TILE_ROWS + height - 1, "ptr")
+                    a = x.a.offset(g * x.a_group + row * a_row + k * a_depth)
+                    c = x.c.offset(g * x.c_group + row * x.c_row + n)
+                    sizes = (count, depth, columns, x.a_major, x.b_depth, x.c_row, k)
+                    f.call("void", callee.name, a, b, c, upcoming, *sizes)
+    return f
+
+
+def _even_part(total: Value, most: int) -> Value:
+    parts = (total + (most - 1)) // most
+    size: Value = (total + parts - 1) // parts
+    return size
+
+
+def _tiles(rows: int, vectors: int, masked: bool, transposed: bool, lanes: int) -> Function:
+    """Run `count` tiles, one under the other, over one piece of a panel."""
+    f = Function(f"entry_{rows}x{vectors}{'m' * masked}", *["ptr"] * 4, *["i64"] * 7)
+    a, b, c, upcoming, count, depth, columns, a_major, b_depth, c_row, done = f.parameters
+    a_row, a_depth = (1, a_major) if transposed else (a_major, 1)
+    kind = vector(lanes)
+    last_columns = (columns - (vectors - 1) * lanes).cast("trunc", "i32").splat(lanes)
+    mask = f.constants("i32", range(lanes)) < last_columns
+
+    def load(row: Value, v: int) -> Value:
+        pointer = row.offset(v * lanes)
+        if masked and v == vectors - 1:
+            return f.call(kind, "@llvm.masked.load", pointer, mask, f.constant(kind, 0))
+        return pointer.load(kind)
+
+    def store(row: Value, v: int, value: Value) -> None:
+        if masked and v == vectors - 1:
+            f.call("void", "@llvm.masked.store", value, row.offset(v * lanes), mask)
+        else:
+            row.offset(v * lanes).store(value)
+
+    def prefetch(pointer: Value) -> None:
+        f.call("void", "@llvm.prefetch", pointer, "i32 0", "i32 2", "i32 1")
+
+    def multiply(a_at: Cell, b_at: Cell, sums: list[list[Cell]], steps: int) -> None:
+        for step in range(steps):
+            factors = [load(b_at.get(), v) for v in range(vectors)]
+            for row, row_sums in enumerate(sums):
+                scalar = a_at.get().offset(a_row * row + a_depth * step).load("float").splat(lanes)
+                for total, factor in zip(row_sums, factors, strict=True):
+                    total.set(total.get() + scalar * factor)
+            b_at.set(b_at.get().offset(b_depth))
+        a_at.set(a_at.get().offset(a_depth * steps))
+
+    ahead = Cell(upcoming)
+    with f.range(0, count * rows, rows) as m:
+        outputs = [c.offset((m + row) * c_row) for row in range(rows)]
+        sums = [[Cell(f.constant(kind, 0)) for _ in range(vectors)] for _ in range(rows)]
+        a_at, b_at = Cell(a.offset(m * a_row)), Cell(b)
+        with f.range(0, depth // UNROLL):
+            # The next piece of B arrives a line at a time while the first tiles use this one.
+            prefetch(ahead.get())
+            ahead.set(ahead.get().offset(b_depth).at_most(upcoming.offset(depth * b_depth)))
+            multiply(a_at, b_at, sums, UNROLL)
+        with f.range(0, depth & (UNROLL - 1)):
+            multiply(a_at, b_at, sums, 1)
+        with f.when(done > 0):
+            for output, row_sums in zip(outputs, sums, strict=True):
+                for v, total in enumerate(row_sums):
+                    total.set(total.get() + load(output, v))
+        for output, row_sums in zip(outputs, sums, strict=True):
+            for v, total in enumerate(row_sums):
+                store(output, v, total.get())
+    return f

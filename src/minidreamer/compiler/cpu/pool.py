@@ -1,0 +1,206 @@
+"""The one pool of threads, and the native loop with which they run a program's tasks.
+
+Tasks are claimed in order by whichever thread is free. So the workers can begin a program while
+its caller does something else, and the result never depends on who ran what.
+"""
+
+from __future__ import annotations
+
+import atexit
+import ctypes
+import functools
+import os
+import sys
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from minidreamer.compiler.cpu.assembly import Cell, Function, Value
+from minidreamer.compiler.cpu.native import host
+
+MOST_THREADS = 16
+MOST_WORDS = 1024  # of one call
+SPINS = 1000  # before a waiting thread starts to offer its core to others
+PATIENCE = 6000  # spins and offers, about two milliseconds, before an idle worker sleeps
+FLUSH_DENORMALS = 0x9FC0  # x86's MXCSR: they can be a hundred times slower
+
+# The words of a control block. Those that threads fight over have a cache line each.
+UNCLAIMED, DONE, TOTAL, TASKS, SCRATCH, SCRATCH_BYTES, YIELD = 0, 16, 32, 33, 34, 35, 36
+
+
+@dataclass
+class Job:
+    """A task is (first word, end of words, first unit, units, tasks that must be done before).
+
+    The words of a call are its length, its function and its arguments. Each is stored as four
+    numbers, and is their dot product with (1, first unit, units, this thread's scratch address).
+    """
+
+    tasks: NDArray[np.int64]  # [tasks, 5]
+    scratch: NDArray[np.float32]  # [threads, size]
+    memory: object  # all that the tasks point to, kept alive while they run
+
+    def control_block(self) -> NDArray[np.int64]:
+        give_way = (
+            ctypes.windll.kernel32.SwitchToThread
+            if sys.platform == "win32"
+            else ctypes.CDLL(None).sched_yield
+        )
+        block = np.zeros(YIELD + 1, np.int64)
+        block[TOTAL], block[TASKS] = len(self.tasks), self.tasks.ctypes.data
+        block[SCRATCH], block[SCRATCH_BYTES] = self.scratch.ctypes.data, self.scratch.strides[0]
+        block[YIELD] = ctypes.cast(give_way, ctypes.c_void_p).value
+        return block
+
+
+def thread_count() -> int:
+    if chosen := os.environ.get("MINIDREAMER_THREADS"):
+        return max(1, int(chosen))
+    allowed = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return min(allowed, MOST_THREADS)
+
+
+def solo_runner(job: Job) -> Callable[[], None]:
+    """Runs a job on the calling thread alone."""
+    block, work, total = job.control_block(), _work(), len(job.tasks)
+    address, words = block.ctypes.data, block.data
+
+    def run() -> None:
+        words[DONE], words[UNCLAIMED] = 0, total
+        work(address, 0, 0)
+
+    return run
+
+
+class Pool:
+    def __init__(self, threads: int) -> None:
+        self._block = np.zeros(YIELD + 1, np.int64)
+        self._work = functools.partial(_work(), self._block.ctypes.data)
+        self._job: Job | None = None
+        self._lock = threading.Lock()
+        self._closing = False
+        self._alarms = [threading.Event() for _ in range(1, threads)]
+        self._workers = [
+            threading.Thread(target=self._serve, args=(number,), name="minidreamer", daemon=True)
+            for number in range(1, threads)
+        ]
+        for worker in self._workers:
+            worker.start()
+        atexit.register(self._close)
+
+    def start(self, job: Job, block: NDArray[np.int64]) -> None:
+        with self._lock:
+            self._finish()
+            self._job = job
+            self._block[DONE], self._block[TOTAL:] = 0, block[TOTAL:]
+            self._work(-1, 0)
+        for alarm in self._alarms:
+            alarm.set()
+
+    def finish(self, job: Job) -> None:
+        with self._lock:
+            if self._job is job:
+                self._finish()
+
+    def _finish(self) -> None:
+        if self._job is not None:
+            self._work(0, 0)
+            self._job = None
+
+    def _serve(self, number: int) -> None:
+        alarm = self._alarms[number - 1]
+        while alarm.wait() and not self._closing:
+            alarm.clear()
+            self._work(number, PATIENCE)
+
+    def _close(self) -> None:
+        """No thread may be in native code when the interpreter frees that code."""
+        self._closing = True
+        for alarm, worker in zip(self._alarms, self._workers, strict=True):
+            while worker.is_alive():
+                alarm.set()
+                worker.join(0.01)
+
+
+@functools.cache
+def pool() -> Pool:
+    return Pool(thread_count())
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=pool.cache_clear)
+
+
+@functools.cache
+def _work() -> Callable[[int, int, int], None]:
+    signature = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
+    return signature(host().load(str(_work_loop(host().is_x86))))
+
+
+def _work_loop(is_x86: bool) -> Function:
+    """work(control, thread, patience): thread -1 releases the tasks, and 0 stays to the end."""
+    f = Function("entry", "ptr", "i64", "i64")
+    control, thread, patience = f.parameters
+    unclaimed, done = control.offset(UNCLAIMED, "i64"), control.offset(DONE, "i64")
+
+    def read(counter: Value) -> Value:
+        return f.value("i64", f"load atomic i64, {counter} acquire, align 8")
+
+    def pause(spins: Cell) -> None:
+        spins.set(spins.get() + 1)
+        if is_x86:
+            f.call("void", "@llvm.x86.sse2.pause")
+        with f.when(spins.get() > SPINS):
+            f.call("void", control.word(YIELD, "ptr").name)
+
+    def wait_until_done(count: Value) -> None:
+        spins = Cell(f.integer(0))
+        with f.forever() as waiting:
+            waiting.only_while(read(done) < count)
+            pause(spins)
+
+    with f.when(thread < 0):
+        f.do(f"store atomic {control.word(TOTAL)}, {unclaimed} release, align 8")
+        f.do(f"ret void\n{f.fresh_label()}:")
+    if is_x86:
+        usual, flushing = f.stack("i32"), f.stack("i32")
+        flushing.store(f.constant("i32", FLUSH_DENORMALS))
+        f.call("void", "@llvm.x86.sse.stmxcsr", usual)
+        f.call("void", "@llvm.x86.sse.ldmxcsr", flushing)
+    idle = Cell(f.integer(0))
+    with f.forever() as serving:
+        left = read(unclaimed)
+        serving.only_while((left > 0) | (idle.get() < patience))
+        with f.when(left < 1):
+            pause(idle)
+        with f.when(left > 0):
+            claim = f.value("{i64, i1}", f"cmpxchg {unclaimed}, {left}, {left - 1} acq_rel acquire")
+            with f.when(f.value("i1", f"extractvalue {claim}, 1")):
+                task = control.word(TASKS, "ptr").offset((control.word(TOTAL) - left) * 5, "i64")
+                wait_until_done(task.word(4))
+                _run_task(task, control.word(SCRATCH) + thread * control.word(SCRATCH_BYTES))
+                f.value("i64", f"atomicrmw add {done}, i64 1 acq_rel")
+                idle.set(f.integer(0))
+    with f.when(thread < 1):
+        wait_until_done(control.word(TOTAL))
+    if is_x86:
+        f.call("void", "@llvm.x86.sse.ldmxcsr", usual)
+    return f
+
+
+def _run_task(task: Value, scratch: Value) -> None:
+    f = task.function
+    arguments, first, units = f.stack(f"[{MOST_WORDS} x i64]"), task.word(2), task.word(3)
+    cursor = Cell(task.word(0, "ptr"))
+    with f.forever() as calls:
+        call = cursor.get()
+        calls.only_while(call.unequal(task.word(1, "ptr")))
+        with f.range(2, call.word(0)) as index:
+            word = call.offset(index * 4, "i64")
+            value = word.word(0) + word.word(1) * first + word.word(2) * units + word.word(3) * scratch
+            arguments.offset(index - 2, "i64").store(value)
+        f.call("void", call.word(4, "ptr").name, arguments)
+        cursor.set(call.offset(call.word(0) * 4, "i64"))
