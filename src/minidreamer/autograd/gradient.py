@@ -11,7 +11,9 @@ from minidreamer.autograd.functions import full
 from minidreamer.autograd.tensor import Tensor
 
 
-def ancestors(roots: Iterable[Tensor], inputs: Callable[[Tensor], Iterable[Tensor]]) -> list[Tensor]:
+def ancestors(
+    roots: Iterable[Tensor], inputs: Callable[[Tensor], Iterable[Tensor]]
+) -> list[Tensor]:
     """Everything that `inputs` leads to from the roots, in the order it was made."""
     seen = set(roots)
     frontier = list(seen)

@@ -30,6 +30,8 @@ class Plan:
 class Program(ABC):
     """A plan made ready to run, with all of its memory."""
 
+    plan: Plan
+
     @abstractmethod
     def start(self, arrays: Sequence[Any]) -> None:
         """Copy the inputs in and begin. The caller is free until it calls `wait`."""

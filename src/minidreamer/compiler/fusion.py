@@ -36,7 +36,9 @@ def fuse(graph: Graph) -> list[Step]:
     needs = {s: s.needs for s in statements}
     groups = [part for group in components(needs, levels(needs)) for part in _limit_size(group)]
     group_of = {s.node: number for number, group in enumerate(groups) for s in group}
-    stored.update(d.node for s in statements for d in s.needs if group_of[d.node] != group_of[s.node])
+    stored.update(
+        d.node for s in statements for d in s.needs if group_of[d.node] != group_of[s.node]
+    )
 
     order = {node: number for number, node in enumerate(graph.nodes)}
     builders = [_StepBuilder(group, args, order) for group in groups]
@@ -48,12 +50,16 @@ def fuse(graph: Graph) -> list[Step]:
     for variable, node in graph.assigned.items():
         number, target = group_of[node], View.whole(variable.shape, variable=variable)
         builder = builders[number]
-        if all(n < number or (n == number and builder.may_overwrite(v)) for n, v in readers[variable]):
+        if all(
+            n < number or (n == number and builder.may_overwrite(v)) for n, v in readers[variable]
+        ):
             builder.stores.append((node, target))
             builder.after.update(dict.fromkeys(n for n, _ in readers[variable] if n < number))
         else:
             stored.add(node)
-            late.append((copy_step(node.view, target), [number] + [n for n, _ in readers[variable]]))
+            late.append(
+                (copy_step(node.view, target), [number] + [n for n, _ in readers[variable]])
+            )
 
     steps = [builder.finish(stored) for builder in builders]
     for step, builder in zip(steps, builders, strict=True):

@@ -121,7 +121,9 @@ def passes(kernel: Kernel, keep_up_to: int) -> list[Pass]:
                 body.append(index)
                 needed.update(code[index].args)
         computed.update(body)
-        result.append(Pass(width, [i for i in waiting if depths[i] <= depth], body[::-1], group, kept))
+        result.append(
+            Pass(width, [i for i in waiting if depths[i] <= depth], body[::-1], group, kept)
+        )
         waiting = [i for i in waiting if depths[i] > depth]
     return result
 

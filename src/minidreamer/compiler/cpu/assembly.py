@@ -173,7 +173,9 @@ class Function:
         self.do(f"br label %{loop.label}\nend{loop.label}:")
 
     @contextmanager
-    def range(self, start: Value | int, stop: Value | int, step: Value | int = 1) -> Iterator[Value]:
+    def range(
+        self, start: Value | int, stop: Value | int, step: Value | int = 1
+    ) -> Iterator[Value]:
         counter = Cell(self.integer(start))
         with self.forever() as loop:
             index = counter.get()

@@ -70,7 +70,9 @@ def _blocks(transposed: bool, lanes: int) -> Function:
             upcoming = (columns > panel).select(
                 b.offset(x.b_panel), x.b.offset(g * x.b_group + (k + depth) * x.b_depth)
             )
-            shape = (columns < panel).cast("zext", "i64") + (columns < lanes + 1).cast("zext", "i64")
+            shape = (columns < panel).cast("zext", "i64") + (columns < lanes + 1).cast(
+                "zext", "i64"
+            )
             for count, height, row in (
                 (tiles - tall, short, m),
                 (tall, short + 1, m + (tiles - tall) * short),

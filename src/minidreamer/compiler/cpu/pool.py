@@ -200,7 +200,9 @@ def _run_task(task: Value, scratch: Value) -> None:
         calls.only_while(call.unequal(task.word(1, "ptr")))
         with f.range(2, call.word(0)) as index:
             word = call.offset(index * 4, "i64")
-            value = word.word(0) + word.word(1) * first + word.word(2) * units + word.word(3) * scratch
+            value = (
+                word.word(0) + word.word(1) * first + word.word(2) * units + word.word(3) * scratch
+            )
             arguments.offset(index - 2, "i64").store(value)
         f.call("void", call.word(4, "ptr").name, arguments)
         cursor.set(call.offset(call.word(0) * 4, "i64"))

@@ -23,7 +23,7 @@ FLOAT = 4  # bytes
 
 class CpuProgram(Program):
     def __init__(self, plan: Plan) -> None:
-        threads = thread_count()
+        self.plan, threads = plan, thread_count()
         calls = lower(plan.steps, host().lanes, threads)
         pooled = threads > 1 and sum(call.cycles for call in calls) > POOLED_CYCLES
         threads = threads if pooled else 1

@@ -73,7 +73,9 @@ class _Block:
     def run(self, sweeps: list[Pass]) -> None:
         function, code = self.function, self.kernel.code
         for index in sorted({index for sweep in sweeps for index in sweep.kept}):
-            self.kept[index] = function.stack(f"[{-(-code[index].width // self.columns)} x {self.type}]")
+            self.kept[index] = function.stack(
+                f"[{-(-code[index].width // self.columns)} x {self.type}]"
+            )
         for sweep in sweeps:
             for index in sweep.before:
                 self.per_row[index] = self._compute(index, self.per_row, 0, 1)
@@ -97,7 +99,9 @@ class _Block:
                     value = REDUCERS[code[index].op][1](value, partner)
                 self.per_row[index] = value
 
-    def _columns(self, sweep: Pass, totals: dict[int, Cell], chunk: Value | int, valid: int) -> None:
+    def _columns(
+        self, sweep: Pass, totals: dict[int, Cell], chunk: Value | int, valid: int
+    ) -> None:
         """One vector of columns, of which the first `valid` exist."""
         values = dict(self.per_row)
         for index in sweep.kept:
@@ -118,7 +122,9 @@ class _Block:
                 value = self.function.constants("i1", exists).select(value, neutral)
             totals[index].set(combine(totals[index].get(), value))
 
-    def _compute(self, index: int, values: dict[int, Value], chunk: Value | int, valid: int) -> Value:
+    def _compute(
+        self, index: int, values: dict[int, Value], chunk: Value | int, valid: int
+    ) -> Value:
         op, args, _, value = self.kernel.code[index]
         if op == "full":
             return self.function.constant(self.type, value)

@@ -46,7 +46,8 @@ def schedule(calls: list[Call], pinned: Collection[Buffer], threads: int) -> Sch
     """`pinned` buffers keep their own room in the arena, before, during and after a run."""
     touches = {call: _touches(call) for call in calls}
     needs = {
-        call: {x: _line_up(x, call, touches[x], touches[call]) for x in call.after} for call in calls
+        call: {x: _line_up(x, call, touches[x], touches[call]) for x in call.after}
+        for call in calls
     }
     phase = levels(needs)
     stages = []
@@ -125,7 +126,9 @@ def _tiles(calls: list[Call], units: int, threads: int) -> list[range]:
     cycles, rows = sum(call.cycles for call in calls), max(call.tile_rows for call in calls)
     wanted = rows / TILE_ROWS if rows else min(cycles / TASK_CYCLES, 16 * threads)
     count = math.ceil(max(wanted, 1) / threads) * threads
-    most = min(units, int(cycles / SMALLEST_TASK_CYCLES), rows // FEWEST_TILE_ROWS if rows else units)
+    most = min(
+        units, int(cycles / SMALLEST_TASK_CYCLES), rows // FEWEST_TILE_ROWS if rows else units
+    )
     count = max(1, min(count, most))
     grain = 16 if units >= 256 * count else 1  # whole cache lines
     edges = [units * i // count // grain * grain for i in range(count)] + [units]

@@ -1,0 +1,25 @@
+"""Variables to named arrays and back."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from minidreamer.autograd import Variable
+
+Array = NDArray[np.float32]
+
+
+def save(variables: Mapping[str, Variable]) -> dict[str, Array]:
+    return {name: variable.numpy() for name, variable in variables.items()}
+
+
+def load(variables: Mapping[str, Variable], arrays: Mapping[str, Array]) -> None:
+    """Copy in place, and only if all of them fit."""
+    for name, variable in variables.items():
+        if name not in arrays:
+            raise ValueError(f"{name} is missing")
+        if arrays[name].shape != variable.shape:
+            raise ValueError(f"{name} has shape {arrays[name].shape}, not {variable.shape}")
+    for name, variable in variables.items():
+        variable.assign(arrays[name])

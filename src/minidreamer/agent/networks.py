@@ -1,0 +1,97 @@
+"""The whole algorithm as tensor maths: one update, one policy step, one imagined step."""
+
+import numpy as np
+
+from minidreamer import nn
+from minidreamer.autograd import Generator, Noise, Tensor, Variable, grad, stack, where
+from minidreamer.behavior import ActorCritic
+from minidreamer.settings import BehaviorSettings, OptimizerSettings, WorldSettings
+from minidreamer.spec import Spec, Steps
+from minidreamer.world import WorldModel
+
+
+class Networks(nn.Module):
+    def __init__(
+        self, spec: Spec, world: WorldSettings, behavior: BehaviorSettings, seed: int
+    ) -> None:
+        rng = np.random.default_rng(seed)
+        self.world = WorldModel(spec, world, behavior.discount, rng)
+        self.behavior = ActorCritic(self.world.rssm.latent_size, spec, behavior, rng)
+
+    def act(
+        self, latent: Tensor, readings: Tensor, previous: Tensor, first: Tensor, noise: Noise | None
+    ) -> tuple[Tensor, Tensor]:
+        """Take in one observation [N, ...]. Returns the action [N, A] and the new latent [N, L]."""
+        latent = self.world.observe(latent, readings[None], previous[None], first[None], noise)[0][
+            0
+        ]
+        actor = self.behavior.actor
+        return actor.sample(latent, noise).action if noise else actor.mode(latent), latent
+
+    def foresee(self, latent: Tensor, action: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The likeliest next latent [N, L], with its readings, reward and chance of going on."""
+        world = self.world
+        latent = world.rssm.imagine(world.rssm.state(latent), lambda _: action, 1, None)[1]
+        return (
+            latent,
+            world.decode(latent),
+            world.reward(latent),
+            world.continues(latent).clip(0, 1),
+        )
+
+
+class Trainer(nn.Module):
+    """All that only training needs."""
+
+    def __init__(self, networks: Networks, seed: int) -> None:
+        self._world, self._behavior = world, behavior = networks.world, networks.behavior
+        self._parts = {"world": world, "critic": behavior.critic, "actor": behavior.actor}
+        self.optimizers = {
+            "world": _optimizer(world, world.settings.optimizer),
+            "critic": _optimizer(behavior.critic, behavior.settings.critic_optimizer),
+            "actor": _optimizer(behavior.actor, behavior.settings.actor_optimizer),
+        }
+        self._generator = Generator(seed)
+        self.counter = self._generator.counter
+        self.skipped = Variable(0)
+
+    @property
+    def parameter_count(self) -> int:
+        return sum(p.size for part in self._parts.values() for p in part.parameters())
+
+    def gradients(
+        self, steps: Steps[Tensor], latent: Tensor, noise: Noise
+    ) -> tuple[dict[str, list[Tensor]], Tensor, dict[str, Tensor]]:
+        """Each part's gradients on steps [T, B, ...], the steps' latents, and metrics."""
+        world_loss, latents, terms = self._world.loss(steps, latent, noise)
+        actor_loss, critic_loss, metrics = self._behavior.loss(self._world, steps, latents, noise)
+        world, critic, actor = (part.parameters() for part in self._parts.values())
+        joint = grad(world_loss + critic_loss, world + critic)
+        gradients = {
+            "world": joint[: len(world)],
+            "critic": joint[len(world) :],
+            "actor": grad(actor_loss, actor),
+        }
+        metrics |= {f"loss/{name}": term for name, term in {"world": world_loss, **terms}.items()}
+        return gradients, latents, metrics
+
+    def update(self, steps: Steps[Tensor], latent: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        gradients, latents, metrics = self.gradients(steps, latent, self._generator.next())
+        norms = {name: self.optimizers[name].step(g) for name, g in gradients.items()}
+        self._behavior.critic.update_slow()
+        self.skipped.assign(self.skipped + 1 - nn.is_finite(stack(list(norms.values())).sum()))
+        metrics |= {f"gradient_norm/{name}": norm for name, norm in norms.items()}
+        return where(nn.is_finite(latents), latents, 0), metrics | {"skipped": self.skipped.read()}
+
+
+def _optimizer(part: nn.Module, settings: OptimizerSettings) -> nn.Optimizer:
+    kind = nn.AdamW if settings.kind == "adamw" else nn.LaProp
+    betas = (0.9, settings.beta2)
+    return kind(
+        part.parameters(),
+        settings.rate,
+        betas,
+        settings.clip,
+        settings.weight_decay,
+        settings.warmup,
+    )

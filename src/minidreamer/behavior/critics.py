@@ -1,0 +1,123 @@
+"""The two kinds of critic. Each judges a dream for the actor, and has a loss of its own."""
+
+import copy
+
+import numpy as np
+
+from minidreamer import nn
+from minidreamer.autograd import Noise, Tensor, Variable, concat, full, maximum, minimum, stack
+from minidreamer.autograd import stop_gradient as sg
+from minidreamer.behavior.actor import Actor
+from minidreamer.behavior.dream import Dream, Verdict
+from minidreamer.behavior.returns import lambda_returns, replay_returns, running_product
+from minidreamer.settings import BehaviorSettings
+from minidreamer.spec import Steps
+
+
+class Critic(nn.Module):
+    """Networks that give logits over values, each with a slow copy that trails it."""
+
+    def __init__(
+        self, inputs: int, count: int, settings: BehaviorSettings, rng: np.random.Generator
+    ) -> None:
+        self.settings = settings
+
+        def networks(rng: np.random.Generator) -> list[nn.MLP]:
+            return [
+                nn.MLP(inputs, settings.critic, settings.bins, rng, gain=0) for _ in range(count)
+            ]
+
+        self.slow = networks(copy.deepcopy(rng))
+        self.fast = networks(rng)
+
+    def parameters(self) -> list[nn.Parameter]:
+        return [parameter for network in self.fast for parameter in network.parameters()]
+
+    def update_slow(self) -> None:
+        slow = [parameter for network in self.slow for parameter in network.parameters()]
+        for trailing, leading in zip(slow, self.parameters(), strict=True):
+            trailing.assign(trailing + (leading - trailing) * self.settings.slow_rate)
+
+    def _replay_returns(self, steps: Steps[Tensor], values: Tensor) -> tuple[Tensor, Tensor]:
+        discounts = (1 - steps.terminal) * self.settings.discount
+        return replay_returns(
+            steps.reward, discounts, steps.first, values, self.settings.replay_mix
+        )
+
+
+class StateCritic(Critic):
+    """DreamerV3's V(s): learned on the dream, and on real steps with the dream's returns."""
+
+    def __init__(self, latent: int, settings: BehaviorSettings, rng: np.random.Generator) -> None:
+        super().__init__(latent, 1, settings, rng)
+        self.return_range = Variable(np.zeros(2))
+
+    def judge(
+        self, dream: Dream, steps: Steps[Tensor], latents: Tensor, actor: Actor, noise: Noise
+    ) -> tuple[Verdict, dict[str, Tensor]]:
+        values = nn.TwoHot(self.fast[0](dream.latents)).mean
+        mix = full(values[1:].shape, self.settings.mix)
+        returns = lambda_returns(dream.rewards[1:], dream.discounts[1:], values[1:], mix)
+        nn.move_toward(self.return_range, nn.quantiles(returns, (0.05, 0.95)), 0.01)
+        scale = maximum(self.return_range[1] - self.return_range[0], 1)
+        weights = sg(running_product(dream.discounts[:-1]))
+
+        # The last state has no target, but stays in so that `values` shares this forward pass.
+        padding = full(returns[:1].shape, 0)
+        errors = self._errors(sg(dream.latents), concat([returns, padding]))
+        losses = {"critic": (errors * concat([weights, padding])).sum() / weights.size}
+        if self.settings.replay_weight:
+            targets, within = self._replay_returns(steps, returns[0].reshape(*steps.reward.shape))
+            losses["replay_critic"] = (self._errors(latents[:-1], targets) * within).mean()
+        return Verdict(returns, values[:-1], weights, scale), losses
+
+    def _errors(self, latents: Tensor, targets: Tensor) -> Tensor:
+        value, slow = nn.TwoHot(self.fast[0](latents)), nn.TwoHot(self.slow[0](latents))
+        return -(value.log_prob(targets) + value.log_prob(slow.mean))
+
+
+class ActionCritic(Critic):
+    """Two Q(s, a), learned on real steps alone, so that a flaw in the model cannot fool them."""
+
+    def __init__(
+        self, latent: int, actions: int, settings: BehaviorSettings, rng: np.random.Generator
+    ) -> None:
+        super().__init__(latent + actions, 2, settings, rng)
+        self.seen = Variable(np.zeros(2))  # the least and greatest discounted sum of real rewards
+        self.bounds = Variable(np.zeros(2))  # of the bins
+
+    def judge(
+        self, dream: Dream, steps: Steps[Tensor], latents: Tensor, actor: Actor, noise: Noise
+    ) -> tuple[Verdict, dict[str, Tensor]]:
+        self._move_bins()
+        next_values = self._value(self.slow, latents[1:], actor.sample(latents[1:], noise).action)
+        targets, within = self._replay_returns(steps, concat([next_values[:1], next_values]))
+        taken = self._histograms(self.fast, latents[:-1], steps.action[1:])
+        errors = -stack([histogram.log_prob(targets) for histogram in taken])
+
+        choices = dream.stacked(len(dream.choices))
+        values = self._value(self.fast, dream.latents, choices.action)
+        returns = values[:1]
+        if len(values) > 1:
+            mix = full(values[1:].shape, self.settings.mix)
+            imagined = lambda_returns(dream.rewards[1:], dream.discounts[1:], values[1:], mix)
+            returns += self.settings.mix * (imagined[:1] - returns)
+        baseline = self._value(self.fast, dream.latents[:1], choices.centre[:1])
+        scale = (self.bounds[1] - self.bounds[0]) / 100
+        verdict = Verdict(returns, baseline, full(returns.shape, 1), scale)
+        return verdict, {"critic": (errors * within).mean()}
+
+    def _move_bins(self) -> None:
+        """Follow real returns and never the critic's own, which could push the bins forever."""
+        margin = (self.seen[1] - self.seen[0]) * np.array([-0.2, 0.2]) + np.array([-1e-12, 1e-12])
+        unset = self.bounds[1] - self.bounds[0] < 1e-11
+        nn.move_toward(self.bounds, self.seen + margin, maximum(unset, 0.002))
+
+    def _histograms(
+        self, networks: list[nn.MLP], latents: Tensor, actions: Tensor
+    ) -> list[nn.Histogram]:
+        inputs = concat([latents, actions], -1)
+        return [nn.Histogram(net(inputs), self.bounds[0], self.bounds[1]) for net in networks]
+
+    def _value(self, networks: list[nn.MLP], latents: Tensor, actions: Tensor) -> Tensor:
+        return minimum(*[q.mean for q in self._histograms(networks, latents, actions)])

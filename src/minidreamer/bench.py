@@ -1,0 +1,111 @@
+"""Time the very programs that training runs, each in a process of its own."""
+
+import json
+import resource
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from minidreamer.errors import UserError
+from minidreamer.spec import Spec, Steps
+
+# The preset and the environment's sizes of each benchmark.
+WORKS = {
+    "dreamerv3-1m": ("dreamerv3-1m", Spec(376, 17)),
+    "dreamerv3-12m": ("dreamerv3-12m", Spec(376, 17)),
+    "humanoid": ("humanoid", Spec(45, 17)),
+    "act": ("humanoid", Spec(45, 17)),
+}
+TIMING_SECONDS = 3
+FEWEST_CALLS = 5
+
+
+def run(names: Sequence[str], device: str = "cpu") -> dict[str, dict[str, float]]:
+    for name in names:
+        if name not in WORKS:
+            raise UserError(f"Unknown benchmark {name!r}. Choose from {', '.join(WORKS)}.")
+    from minidreamer.compiler.jit import backend
+
+    backend(device)
+    results = {}
+    for name in names or WORKS:
+        command = [sys.executable, "-m", __name__, name, device, str(time.time())]
+        results[name] = json.loads(
+            subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
+        )
+    rate = matrix_rate(device)
+    for result in results.values():
+        result["matrix_gflops"] = rate
+        result["matrix_share"] = result["gflop"] / result["seconds"] / rate
+    return results
+
+
+def matrix_rate(device: str) -> float:
+    """The best GFLOP/s of the BLAS library in a large float32 product."""
+    size = 2048
+    x = np.ones((size, size), np.float32)
+    out = np.empty_like(x)
+    return 2 * size**3 / min(_times(lambda: np.matmul(x, x, out=out), seconds=1)) / 1e9
+
+
+def random_steps(spec: Spec, length: int, batch: int, seed: int = 0) -> Steps[np.ndarray]:
+    """A batch [length, batch, ...] of noise, with an episode end about every fifty steps."""
+    rng = np.random.default_rng(seed)
+    ends = rng.random((length + 1, batch)) < 0.02
+    readings = rng.standard_normal((length, batch, spec.readings))
+    actions = rng.uniform(-1, 1, (length, batch, spec.actions))
+    columns = (readings, actions, rng.random((length, batch)), ends[:-1], ends[1:])
+    return Steps(*[column.astype(np.float32) for column in columns])
+
+
+def measure(name: str, device: str, started: float) -> dict[str, float]:
+    from minidreamer.agent import Learner
+    from minidreamer.compiler.kernel import matrix_flop
+    from minidreamer.config import read_preset, resolve
+
+    preset, spec = WORKS[name]
+    config = resolve(read_preset(preset))
+    learner = Learner(spec, config.world, config.behavior, device=device)
+    steps = random_steps(spec, config.replay.length, config.replay.batch)
+    latent = np.zeros((config.replay.batch, learner.latent_size), np.float32)
+    call: Callable[[], object]
+    if name == "act":
+        actor, inputs = (
+            learner.actor(1),
+            (steps.readings[0, :1], steps.action[0, :1], latent[0, :1]),
+        )
+        call = lambda: actor(*inputs)  # noqa: E731
+        program = actor.program
+    else:
+        learner.track(Steps(*[column[0] for column in steps]))
+        call = lambda: learner.start_update(steps, latent).result()  # noqa: E731
+        program = learner.update_program(steps, latent)
+    call()
+    first_call = time.time() - started
+    seconds = statistics.median(_times(call, TIMING_SECONDS))
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return {
+        "seconds": seconds,
+        "first_call_seconds": first_call,
+        "parameters": learner.parameter_count,
+        "gflop": matrix_flop(program.plan.steps) / 1e9,
+        "peak_rss_mb": peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024),
+    }
+
+
+def _times(call: Callable[[], object], seconds: float) -> list[float]:
+    times: list[float] = []
+    stop = time.perf_counter() + seconds
+    while len(times) < FEWEST_CALLS or time.perf_counter() < stop:
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return times
+
+
+if __name__ == "__main__":
+    print(json.dumps(measure(sys.argv[1], sys.argv[2], float(sys.argv[3]))))

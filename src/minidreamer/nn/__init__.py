@@ -1,0 +1,57 @@
+"""Layers, distributions and optimisers."""
+
+from minidreamer.nn.distributions import (
+    Bernoulli,
+    Categorical,
+    Gaussian,
+    Histogram,
+    TanhGaussian,
+    TwoHot,
+)
+from minidreamer.nn.functions import (
+    is_finite,
+    log_softmax,
+    one_hot_argmax,
+    quantiles,
+    silu,
+    softmax,
+    softplus,
+    symexp,
+    symlog,
+)
+from minidreamer.nn.layers import MLP, BlockLinear, Dense, GRUCell, LayerNorm, Linear, RMSNorm
+from minidreamer.nn.module import Module, Parameter
+from minidreamer.nn.optimizers import AdamW, LaProp, Optimizer
+from minidreamer.nn.statistics import Standardizer, move_toward
+
+__all__ = [
+    "MLP",
+    "AdamW",
+    "Bernoulli",
+    "BlockLinear",
+    "Categorical",
+    "Dense",
+    "GRUCell",
+    "Gaussian",
+    "Histogram",
+    "LaProp",
+    "LayerNorm",
+    "Linear",
+    "Module",
+    "Optimizer",
+    "Parameter",
+    "RMSNorm",
+    "Standardizer",
+    "TanhGaussian",
+    "TwoHot",
+    "is_finite",
+    "log_softmax",
+    "move_toward",
+    "one_hot_argmax",
+    "quantiles",
+    "silu",
+    "softmax",
+    "softplus",
+    "symexp",
+    "symlog",
+]

@@ -1,0 +1,67 @@
+"""The world model and its loss."""
+
+import numpy as np
+
+from minidreamer import nn
+from minidreamer.autograd import Noise, Tensor, maximum, stop_gradient
+from minidreamer.settings import WorldSettings
+from minidreamer.spec import Spec, Steps
+from minidreamer.world.cores import NORMS
+from minidreamer.world.heads import ScalarReward, StandardScale, SymlogScale, TwoHotReward, head
+from minidreamer.world.rssm import RSSM
+
+
+class WorldModel(nn.Module):
+    def __init__(
+        self, spec: Spec, settings: WorldSettings, discount: float, rng: np.random.Generator
+    ) -> None:
+        self.settings = settings
+        hidden, norm = [settings.hidden] * settings.layers, NORMS[settings.norm]
+        self.scale = StandardScale(spec.readings) if settings.scale == "standard" else SymlogScale()
+        self.encoder = nn.MLP(spec.readings, hidden, None, rng, norm=norm)
+        self.rssm = RSSM(self.encoder.outputs, spec.actions, settings, rng)
+        latent = self.rssm.latent_size
+        self.decoder = nn.MLP(latent, hidden, spec.readings, rng, norm=norm)
+        reward_head = TwoHotReward if settings.reward == "twohot" else ScalarReward
+        self.reward = reward_head(latent, settings, rng)
+        self.survival = head(latent, 1, settings, rng, gain=1)
+        self._alive = discount if settings.soft_continue else 1.0  # the target of a live step
+
+    def observe(
+        self, latent: Tensor, readings: Tensor, actions: Tensor, first: Tensor, noise: Noise | None
+    ) -> tuple[Tensor, Tensor]:
+        """From a latent [B, L] through real steps [T, B, ...]: latents and posterior statistics."""
+        embeddings = self.encoder(self.scale(readings))
+        return self.rssm.observe(self.rssm.state(latent), embeddings, actions, first, noise)
+
+    def decode(self, latents: Tensor) -> Tensor:
+        """[..., L] -> readings in their own units."""
+        return self.scale.invert(self.decoder(latents))
+
+    def continues(self, latents: Tensor) -> Tensor:
+        """[..., L] -> the probability that the episode has not ended."""
+        return self._survives(latents).mean * (1 / self._alive)
+
+    def _survives(self, latents: Tensor) -> nn.Bernoulli:
+        return nn.Bernoulli(self.survival(latents)[..., 0])
+
+    def loss(
+        self, steps: Steps[Tensor], latent: Tensor, noise: Noise
+    ) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
+        """The loss on steps [T, B, ...], their latents [T, B, L], and the terms of the loss."""
+        settings, rssm = self.settings, self.rssm
+        self.scale.update(steps.readings)
+        latents, posterior = self.observe(latent, steps.readings, steps.action, steps.first, noise)
+        prior = rssm.prior(rssm.state(latents).deter)
+        dynamics = rssm.divergence(stop_gradient(posterior), prior)
+        representation = rssm.divergence(posterior, stop_gradient(prior))
+        terms = {
+            "reconstruction": (self.decoder(latents) - self.scale(steps.readings)).square().sum(-1),
+            "reward": self.reward.loss(latents, steps.reward, steps.first),
+            "continue": -self._survives(latents).log_prob((1 - steps.terminal) * self._alive),
+            "dynamics": maximum(dynamics, settings.free_nats),
+            "representation": maximum(representation, settings.free_nats),
+        }
+        means = {name: term.mean() for name, term in terms.items()}
+        weighted = [mean * getattr(settings, f"{name}_weight") for name, mean in means.items()]
+        return sum(weighted[1:], weighted[0]), latents, means
