@@ -9,7 +9,7 @@ from minidreamer.nn.module import Module
 
 def move_toward(variable: Variable, target: Tensor, rate: Tensor | float) -> None:
     """One step of a moving average. It ignores a target that is not finite."""
-    variable.assign(where(is_finite(target), variable + (target - variable) * rate, variable))
+    variable.assign(where(is_finite(target), variable * (1 - rate) + target * rate, variable))
 
 
 class Standardizer(Module):
