@@ -1,6 +1,7 @@
 """Reading tables of settings, and laying them over each other to make a `Config`."""
 
 import ast
+import datetime
 import difflib
 import json
 import tomllib
@@ -97,7 +98,8 @@ def parse_assignments(assignments: Iterable[str]) -> Table:
 
 def _parse_value(text: str) -> Any:
     with suppress(tomllib.TOMLDecodeError):
-        return tomllib.loads(f"value = {text}")["value"]
+        value = tomllib.loads(f"value = {text}")["value"]
+        return text if isinstance(value, datetime.date | datetime.time) else value
     # As a string, `False` would count as true.
     with suppress(ValueError, SyntaxError):
         if not text[:1].isdigit() or "," not in text:  # `3,4` selects readings
@@ -108,8 +110,7 @@ def _parse_value(text: str) -> Any:
 def read_toml(path: Path) -> Table:
     """The tables of a TOML file in UTF-8 or UTF-16, with or without a byte-order mark."""
     try:
-        data = path.read_bytes()
-        return tomllib.loads(data.decode(json.detect_encoding(data)))
+        return tomllib.loads(path.read_text(json.detect_encoding(path.read_bytes())))
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError:

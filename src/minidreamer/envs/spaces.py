@@ -87,7 +87,7 @@ def to_json(space: Space) -> dict[str, Any]:
         case spaces.MultiDiscrete():
             return {"MultiDiscrete": [space.nvec.tolist(), space.start.tolist(), str(space.dtype)]}
         case spaces.MultiBinary():
-            return {"MultiBinary": list(space.shape)}
+            return {"MultiBinary": space.n}
     return {"Text": None}
 
 

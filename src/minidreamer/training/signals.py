@@ -2,17 +2,21 @@
 
 import signal
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+_ECHO_SECONDS = 1.0  # `timeout` and some launchers deliver one signal twice.
 
 
 @contextmanager
 def deferred_signals() -> Iterator[list[int]]:
     """Gives a list that holds the first signal, which is raised again on the way out.
 
-    A second signal acts at once, so that a stuck environment can still be stopped.
+    A later signal acts at once, so that a stuck environment can still be stopped.
     """
     received: list[int] = []
+    first_came = 0.0
     is_main = threading.current_thread() is threading.main_thread()
     numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
     handlers = {number: signal.getsignal(number) for number in numbers}
@@ -22,8 +26,13 @@ def deferred_signals() -> Iterator[list[int]]:
             signal.signal(number, handler)
 
     def note(number: int, _frame: object) -> None:
-        received.append(number)
-        restore()
+        nonlocal first_came
+        if not received:
+            first_came = time.monotonic()
+            received.append(number)
+        elif time.monotonic() > first_came + _ECHO_SECONDS:
+            restore()
+            signal.raise_signal(number)
 
     for number in numbers:
         signal.signal(number, note)

@@ -1,0 +1,253 @@
+"""No run is lost: stopping, resuming, crashes and damaged files."""
+
+import errno
+import json
+import pickle
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.numpy import save
+
+import minidreamer
+from minidreamer import UserError
+from minidreamer.agent import Learner
+from minidreamer.training import checkpoint
+from minidreamer.training.run import Run
+from toys import TINY_FLAGS, contents, latest, same_learner, train
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    return train(tmp_path_factory.mktemp("unbroken"), steps=400).run
+
+
+@pytest.fixture(scope="module")
+def _half(tmp_path_factory):
+    return train(tmp_path_factory.mktemp("half"), steps=200).run
+
+
+@pytest.fixture
+def half(_half, tmp_path):
+    """A run of 200 steps that a test may change."""
+    return shutil.copytree(_half, tmp_path / "half")
+
+
+def edit(run, old, new):
+    path = run / "config.toml"
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
+
+
+def python(*arguments):
+    command = [sys.executable, *map(str, arguments)]
+    folder = Path(__file__).parent
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=120)
+
+
+def test_stopping_and_resuming_changes_nothing(half, unbroken):
+    assert not same_learner(half, unbroken)
+    minidreamer.resume(half, steps=400)
+    assert same_learner(half, unbroken)
+
+
+def test_resuming_is_exact_among_random_steps_and_after_the_replay_wraps(tmp_path, unbroken):
+    train(tmp_path, steps=7)
+    for steps in (26, 331, 400):
+        minidreamer.resume(tmp_path, steps=steps)
+    assert same_learner(tmp_path, unbroken)
+
+
+def test_the_stored_config_repeats_the_run(tmp_path, unbroken):
+    minidreamer.train("toys:Cart", config=unbroken / "config.toml", out=tmp_path)
+    assert same_learner(tmp_path, unbroken)
+
+
+def test_resuming_with_nothing_to_do_changes_no_file(half):
+    before = contents(half)
+    for limits in ({}, {"steps": 200}, {"steps": 100}):
+        minidreamer.resume(half, **limits)
+    assert contents(half) == before
+
+
+def test_ctrl_c_leaves_a_run_that_resumes_exactly(tmp_path, monkeypatch, unbroken):
+    monkeypatch.setenv("FAULT", "SIGINT")
+    with pytest.raises(KeyboardInterrupt):
+        train(tmp_path, "toys:Faulty", steps=400)
+    assert latest(tmp_path).facts["steps"] == 100
+    monkeypatch.delenv("FAULT")
+    minidreamer.resume(tmp_path)
+    assert same_learner(tmp_path, unbroken)
+
+
+def test_a_later_ctrl_c_does_not_wait(tmp_path, monkeypatch):
+    monkeypatch.setenv("FAULT", "SIGINT")  # from each of two environments
+    monkeypatch.setattr("minidreamer.training.signals._ECHO_SECONDS", -1)
+    with pytest.raises(KeyboardInterrupt):
+        train(tmp_path, "toys:Faulty", steps=400)
+    assert latest(tmp_path).facts["steps"] == 0
+
+
+@pytest.mark.parametrize("fault", ["raise", "observation"])
+def test_a_failing_environment_leaves_a_run_that_resumes(tmp_path, monkeypatch, fault):
+    monkeypatch.setenv("FAULT", fault)
+    with pytest.raises(UserError, match=r"failed at step 11 (.|\n)*minidreamer resume"):
+        train(tmp_path, "toys:Faulty", steps=150)
+    assert latest(tmp_path).facts["steps"] >= 98
+    weights = minidreamer.resume(tmp_path).learner.weights()
+    assert latest(tmp_path).facts["steps"] >= 150
+    assert all(np.isfinite(array).all() for array in weights.values())
+
+
+@pytest.mark.parametrize(("name", "saved_steps"), [("SIGTERM", 100), ("SIGKILL", 0)])
+def test_a_process_that_is_ended_leaves_a_run_that_resumes(
+    tmp_path, monkeypatch, name, saved_steps
+):
+    monkeypatch.setenv("FAULT", name)
+    flags = [*TINY_FLAGS, "--steps=120"]
+    ended = python("-m", "minidreamer", "train", "toys:Faulty", *flags, "--out", tmp_path)
+    assert ended.returncode == -signal.Signals[name]
+    assert latest(tmp_path).facts["steps"] == saved_steps
+    monkeypatch.delenv("FAULT")
+    minidreamer.resume(tmp_path)
+    assert latest(tmp_path).facts["steps"] == 120
+
+
+KILLED_WHILE_SAVING = """
+import os, signal, sys
+import minidreamer
+from minidreamer.training import checkpoint
+
+def half_then_die(arrays, path, metadata, save_file=checkpoint.save_file):
+    save_file(arrays, path, metadata)
+    if path.name == "latest.safetensors":
+        os.truncate(path, path.stat().st_size // 2)
+        signal.raise_signal(signal.SIGKILL)
+
+checkpoint.save_file = half_then_die
+minidreamer.resume(sys.argv[1], steps=700)
+"""
+
+
+def test_a_kill_in_the_middle_of_a_save_leaves_the_previous_checkpoint(half, unbroken):
+    assert python("-c", KILLED_WHILE_SAVING, half).returncode == -signal.SIGKILL
+    minidreamer.resume(half, steps=400)
+    assert same_learner(half, unbroken)
+    logged = [
+        json.loads(line)["steps"] for line in (half / "metrics.jsonl").read_text().splitlines()
+    ]
+    assert logged == sorted(logged)
+    assert logged[-1] == latest(half).facts["steps"]
+
+
+@pytest.mark.parametrize("failing", ["steps", "latents", "latest"])
+def test_a_full_disk_leaves_the_previous_checkpoint(half, unbroken, monkeypatch, failing):
+    def fill_disk(arrays, path, metadata, save_file=checkpoint.save_file):
+        if path.name.startswith(failing):
+            path.write_bytes(b"half a file")
+            raise OSError(errno.ENOSPC, "No space left on device")
+        save_file(arrays, path, metadata)
+
+    with monkeypatch.context() as patch, pytest.raises(UserError, match=r"No space.*is whole"):
+        patch.setattr(checkpoint, "save_file", fill_disk)
+        minidreamer.resume(half, steps=700)
+    minidreamer.resume(half, steps=400)
+    assert same_learner(half, unbroken)
+
+
+def test_saves_write_each_step_once_and_the_disk_levels_off(tmp_path, monkeypatch):
+    written, stored = [], []
+
+    def count(arrays, path, metadata, save_file=checkpoint.save_file):
+        written.append(len(arrays.get("steps/reward", ())))
+        stored.append(len(list(tmp_path.glob("replay/*.safetensors"))))
+        save_file(arrays, path, metadata)
+
+    monkeypatch.setattr(checkpoint, "save_file", count)
+    settings = {"training.save_seconds": 1e-9, "replay.capacity": 20}
+    train(tmp_path, settings=settings, steps=52)
+    assert sum(written) == 56  # 52 steps and 4 resets
+    assert max(stored) == 20 // 2 + 1
+
+
+def test_nan_weights_do_not_replace_a_checkpoint(half, monkeypatch):
+    monkeypatch.setattr(Learner, "state", lambda self: {"weight": np.float32([np.nan])})
+    with pytest.raises(UserError, match="hold NaN"):
+        minidreamer.resume(half, steps=210)
+    assert latest(half).facts["steps"] == 200
+
+
+def test_an_existing_folder_is_never_overwritten(half):
+    before = contents(half)
+    with pytest.raises(UserError, match="already holds a run"):
+        train(half, steps=10)
+    for taken in (half / "replay", half / "metrics.jsonl"):
+        with pytest.raises(UserError, match="not an empty folder"):
+            train(taken, steps=10)
+    assert contents(half) == before
+
+
+def test_a_running_run_is_refused(half, tmp_path):
+    with Run(half).writing(), pytest.raises(UserError, match="another process"):
+        minidreamer.resume(half, steps=400)
+    with Run(tmp_path / "new").writing(), pytest.raises(UserError, match="another process"):
+        train(tmp_path / "new", steps=10)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("deter = 8", "deter = 16", "world.deter cannot change"),
+        ("seed = 0", "seed = 1", "training.seed cannot change"),
+        ("eval_every", "evalevery", "Unknown setting training.evalevery"),
+    ],
+)
+def test_a_change_that_cannot_apply_is_named(half, old, new, message):
+    edit(half, old, new)
+    with pytest.raises(UserError, match=message):
+        minidreamer.resume(half, steps=400)
+
+
+def test_a_change_that_can_apply_does(half):
+    updates = latest(half).facts["updates"]
+    edit(half, "steps_per_update = 3.0", "steps_per_update = 1e6")
+    minidreamer.resume(half, steps=300)
+    assert latest(half).facts["updates"] == updates
+
+
+def test_a_replay_too_big_for_memory_is_refused_at_the_start(tmp_path):
+    with pytest.raises(UserError, match=r"would need .* TB .* replay.capacity"):
+        train(tmp_path / "run", settings={"replay.capacity": 10**12}, minutes=1)
+    assert not (tmp_path / "run").exists()
+
+
+class Trap:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return Path.touch, (self.path,)
+
+
+@pytest.mark.parametrize("damage", ["cut", "pickle", "foreign", "newer", "best", "missing"])
+def test_a_damaged_checkpoint_is_explained_and_nothing_is_lost(half, damage):
+    path, weights = half / "latest.safetensors", {"weight": np.zeros(1)}
+    data, message = {
+        "cut": (path.read_bytes()[:-9], "cut off"),
+        "pickle": (pickle.dumps(Trap(half / "sprung")), "not a checkpoint"),
+        "foreign": (save(weights), "not written by minidreamer"),
+        "newer": (save(weights, {"minidreamer_format": "99"}), "has format 99"),
+        "best": ((half / "best.safetensors").read_bytes(), "not a run's latest"),
+        "missing": (None, "is missing"),
+    }[damage]
+    path.write_bytes(data) if data else path.unlink()
+    before = contents(half)
+    with pytest.raises(UserError, match=message):
+        minidreamer.resume(half, steps=400)
+    with pytest.raises(UserError, match=message):
+        minidreamer.load(half, checkpoint="latest")
+    assert contents(half) == before
