@@ -117,7 +117,7 @@ def test_toml_reads_the_same_however_it_was_saved(tmp_path, encoding, newline):
 
 @pytest.mark.parametrize(
     ("data", "message"),
-    [(b"[replay]\nbatch: 7", "line 2"), (CLEAN.encode("cp1252"), "UTF-8"), (None, "No such file")],
+    [(b"[replay]\nbatch: 7", "line 2.*batch: 7"), (CLEAN.encode("cp1252"), "UTF-8"), (None, "No such file")],
 )
 def test_an_unreadable_file_is_explained(tmp_path, data, message):
     file = tmp_path / "bad.toml"

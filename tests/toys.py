@@ -20,6 +20,11 @@ TINY = {
     "replay.length": 6,
     "world.deter": 8,
     "world.stoch": 4,
+    "world.hidden": 8,
+    "world.layers": 1,
+    "behavior.actor": [8],
+    "behavior.critic": [8],
+    "behavior.horizon": 1,
 }
 TINY_FLAGS = [f"--set={key}={value}" for key, value in TINY.items()]
 

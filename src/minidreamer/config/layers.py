@@ -4,6 +4,7 @@ import ast
 import datetime
 import difflib
 import json
+import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -110,13 +111,17 @@ def _parse_value(text: str) -> Any:
 def read_toml(path: Path) -> Table:
     """The tables of a TOML file in UTF-8 or UTF-16, with or without a byte-order mark."""
     try:
-        return tomllib.loads(path.read_text(json.detect_encoding(path.read_bytes())))
+        text = path.read_text(json.detect_encoding(path.read_bytes()))
+        return tomllib.loads(text)
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from None
     except UnicodeDecodeError:
         raise UserError(f"{path} is not Unicode text. Save it as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
-        raise UserError(f"{path} is not valid TOML: {error}.") from None
+        # The repr shows what an editor hides, such as a no-break space.
+        lines = [text.split("\n")[int(n) - 1] for n in re.findall(r"at line (\d+)", str(error))]
+        culprit = "".join(f" in {line!r}" for line in lines)
+        raise UserError(f"{path} is not valid TOML: {error}{culprit}.") from None
 
 
 def preset_names() -> list[str]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from minidreamer.envs.spaces import Choices, Floats, Leaf, Space, assemble, leaves
+from minidreamer.envs.spaces import Choices, Floats, Leaf, Space, all_finite, assemble, leaves
 from minidreamer.errors import UserError
 
 
@@ -29,7 +29,8 @@ class _Range:
 
     def decode(self, action: Floats) -> Any:
         """[N, size] -> [N, *shape]"""
-        value = np.minimum(np.maximum(self._middle + self._half * action, self._low), self._high)
+        value = self._middle + self._half * action.astype(np.float64)
+        value = np.minimum(np.maximum(value, self._low), self._high)
         return (np.rint(value) if self._whole else value).reshape(len(action), *self.shape)
 
 
@@ -80,7 +81,7 @@ class Actions:
 
     def decode(self, action: Floats) -> Sequence[Any]:
         """[N, size] -> N members of the space."""
-        if not np.isfinite(action).all():
+        if not all_finite(action):
             raise UserError(
                 "The agent's action is not finite, so it was not sent. "
                 "If training has diverged, train again with lower learning rates."

@@ -10,7 +10,7 @@ import numpy as np
 from minidreamer.config import EnvSettings
 from minidreamer.envs.interface import Interface
 from minidreamer.envs.make import Env, EnvFailure
-from minidreamer.envs.spaces import Floats
+from minidreamer.envs.spaces import Floats, all_finite
 from minidreamer.errors import UserError
 from minidreamer.spec import Steps
 
@@ -71,7 +71,7 @@ class Collector:
                     if episode.ended:
                         self.finished.append(episode)
                 readings[index] = encode(observation)
-            if not np.isfinite(readings).all():
+            if not all_finite(readings):
                 index = int(np.isfinite(readings).all(1).argmin())
                 raise UserError(self._interface.observations.fault(readings[index]))
         except Exception as error:

@@ -57,8 +57,8 @@ def make_env(settings: EnvSettings, factory: EnvFactory | None = None) -> Env:
     """The environment as its user sees it. `factory` stands in for `settings.id`."""
     try:
         with warnings.catch_warnings():
-            # Published scores use the older versions.
-            warnings.filterwarnings("ignore", ".*is out of date")
+            # Published scores use the older versions, and training needs no display.
+            warnings.filterwarnings("ignore", ".*(is out of date|DISPLAY)")
             env = (factory or _find_factory(settings))(**settings.args)
     except UserError:
         raise

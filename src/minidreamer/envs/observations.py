@@ -7,7 +7,16 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from minidreamer.envs.spaces import Choices, Floats, Leaf, Space, assemble, is_text, leaves
+from minidreamer.envs.spaces import (
+    Choices,
+    Floats,
+    Leaf,
+    Space,
+    all_finite,
+    assemble,
+    is_text,
+    leaves,
+)
 from minidreamer.errors import UserError
 
 _LEAST_IMAGE_SIDE = 32  # Smaller grids, such as MiniGrid's 7 x 7 codes, are readings.
@@ -85,7 +94,7 @@ class Observations:
 
     def encode_finite(self, observation: Any) -> Floats:
         readings = self.encode(observation)
-        if not np.isfinite(readings).all():
+        if not all_finite(readings):
             raise UserError(self.fault(readings))
         return readings
 

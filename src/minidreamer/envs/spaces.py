@@ -44,6 +44,11 @@ def assemble(space: Space, values: Iterator[Any]) -> Any:
     return next(values)
 
 
+def all_finite(array: Floats) -> bool:
+    """Counting takes a third of the time of `.all()`, which shows in a policy's step."""
+    return bool(np.count_nonzero(np.isfinite(array)) == array.size)
+
+
 def is_text(space: Space) -> bool:
     return space.dtype is not None and space.dtype.kind == "U"
 
