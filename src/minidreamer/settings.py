@@ -92,7 +92,7 @@ class WorldSettings(Section):
 
 
 class BehaviorSettings(Section):
-    discount: float = Field(0.98, gt=0, lt=1)
+    discount: float = Field(0.99, gt=0, lt=1)
     """Discount per agent step."""
     gradient: Literal["dynamics", "reinforce"] = "dynamics"
     """How the actor learns: by backpropagation through the model, or by REINFORCE."""

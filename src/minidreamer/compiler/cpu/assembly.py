@@ -75,10 +75,11 @@ class Value:
     def at_least(self, limit: Value | float) -> Value:
         return (self < limit).select(self.like(limit), self)
 
-    def shuffle(self, picks: Sequence[int]) -> Value:
+    def shuffle(self, picks: Sequence[int], more: Value | None = None) -> Value:
+        """Lanes of this vector, followed by those of `more`."""
         mask = self.function.constants("i32", picks)
         kind = vector(len(picks), self.element)
-        return self.function.value(kind, f"shufflevector {self}, {self.type} poison, {mask}")
+        return self.function.value(kind, f"shufflevector {self}, {more or self}, {mask}")
 
     def splat(self, lanes: int) -> Value:
         one = vector(1, self.type)

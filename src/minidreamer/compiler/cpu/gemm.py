@@ -56,35 +56,61 @@ def print_gemm(transposed: bool, lanes: int) -> str:
 def _blocks(transposed: bool, lanes: int) -> Function:
     f = Function("entry", "ptr")
     words = [f.parameters[0].word(i, "ptr" if i < 3 else "i64") for i in range(14)]
-    x, panel = Arguments(*words), 2 * lanes
+    x, panel, table = Arguments(*words), 2 * lanes, Value(f, "ptr", "@entry_table")
     a_row, a_depth = (1, x.a_major) if transposed else (x.a_major, 1)
     block_rows, block_depth = _even_part(x.rows, BLOCK_ROWS), _even_part(x.depth, BLOCK_DEPTH)
-    with f.range(0, x.groups) as g, f.range(0, x.rows, block_rows) as m:
-        rows = (x.rows - m).at_most(block_rows)
+    with (
+        f.range(0, x.groups) as g,
+        f.range(0, x.rows, block_rows) as m,
+        f.range(0, x.depth, block_depth) as k,
+    ):
+        rows, depth = (x.rows - m).at_most(block_rows), (x.depth - k).at_most(block_depth)
+        a = x.a.offset(g * x.a_group + m * a_row + k * a_depth)
+        if transposed:
+            a = _gather_block(a, x.a_major, rows, depth, lanes)
+        b_block = x.b.offset(g * x.b_group + k * x.b_depth)
         tiles = (rows + (TILE_ROWS - 1)) // TILE_ROWS
         short = rows // tiles  # the rows are shared out evenly, as very low tiles are slow
         tall = rows - short * tiles
-        with f.range(0, x.depth, block_depth) as k, f.range(0, x.columns, panel) as n:
-            depth, columns = (x.depth - k).at_most(block_depth), x.columns - n
-            b = x.b.offset(g * x.b_group + k * x.b_depth + n // panel * x.b_panel)
+        runs = [(tiles - tall, short, f.integer(0)), (tall, short + 1, (tiles - tall) * short)]
+        with f.range(0, x.columns, panel) as n:
+            b, columns = b_block.offset(n // panel * x.b_panel), x.columns - n
             upcoming = (columns > panel).select(
-                b.offset(x.b_panel), x.b.offset(g * x.b_group + (k + depth) * x.b_depth)
+                b.offset(x.b_panel), b_block.offset(depth * x.b_depth)
             )
-            shape = (columns < panel).cast("zext", "i64") + (columns < lanes + 1).cast(
-                "zext", "i64"
-            )
-            for count, height, row in (
-                (tiles - tall, short, m),
-                (tall, short + 1, m + (tiles - tall) * short),
-            ):
+            shape = sum((columns < edge).cast("zext", "i64") for edge in (panel, lanes + 1))
+            for count, height, row in runs:
                 with f.when(count > 0):
-                    table = Value(f, "ptr", "@entry_table")
                     callee = table.word(shape * TILE_ROWS + height - 1, "ptr")
-                    a = x.a.offset(g * x.a_group + row * a_row + k * a_depth)
-                    c = x.c.offset(g * x.c_group + row * x.c_row + n)
+                    c = x.c.offset(g * x.c_group + (m + row) * x.c_row + n)
                     sizes = (count, depth, columns, x.a_major, x.b_depth, x.c_row, k)
-                    f.call("void", callee.name, a, b, c, upcoming, *sizes)
+                    f.call("void", callee.name, a.offset(row * a_row), b, c, upcoming, *sizes)
     return f
+
+
+def _gather_block(a: Value, stride: Value, rows: Value, depth: Value, lanes: int) -> Value:
+    """Copy a block of a transposed A, whose far-apart pieces would evict each other."""
+    f, kind = a.function, vector(lanes)
+    block = f.stack(f"[{BLOCK_DEPTH * BLOCK_ROWS} x float]")
+    with f.range(0, depth) as k, f.range(0, rows, lanes) as m:
+        source = a.offset(k * stride + m)
+        _prefetch(source.offset(stride * 12))
+        values = f.call(
+            kind, "@llvm.masked.load", source, _first(rows - m, lanes), f.constant(kind, 0)
+        )
+        block.offset(k * BLOCK_ROWS + m).store(values)
+    return block
+
+
+def _first(count: Value, lanes: int) -> Value:
+    """A mask of the first `count` lanes."""
+    limit = count.cast("trunc", "i32").splat(lanes)
+    mask: Value = count.function.constants("i32", range(lanes)) < limit
+    return mask
+
+
+def _prefetch(pointer: Value) -> None:
+    pointer.function.call("void", "@llvm.prefetch", pointer, "i32 0", "i32 2", "i32 1")
 
 
 def _even_part(total: Value, most: int) -> Value:
@@ -97,10 +123,8 @@ def _tiles(rows: int, vectors: int, masked: bool, transposed: bool, lanes: int) 
     """Run `count` tiles, one under the other, over one piece of a panel."""
     f = Function(f"entry_{rows}x{vectors}{'m' * masked}", *["ptr"] * 4, *["i64"] * 7)
     a, b, c, upcoming, count, depth, columns, a_major, b_depth, c_row, done = f.parameters
-    a_row, a_depth = (1, a_major) if transposed else (a_major, 1)
-    kind = vector(lanes)
-    last_columns = (columns - (vectors - 1) * lanes).cast("trunc", "i32").splat(lanes)
-    mask = f.constants("i32", range(lanes)) < last_columns
+    a_row, a_depth = (1, BLOCK_ROWS) if transposed else (a_major, 1)
+    kind, mask = vector(lanes), _first(columns - (vectors - 1) * lanes, lanes)
 
     def load(row: Value, v: int) -> Value:
         pointer = row.offset(v * lanes)
@@ -113,9 +137,6 @@ def _tiles(rows: int, vectors: int, masked: bool, transposed: bool, lanes: int) 
             f.call("void", "@llvm.masked.store", value, row.offset(v * lanes), mask)
         else:
             row.offset(v * lanes).store(value)
-
-    def prefetch(pointer: Value) -> None:
-        f.call("void", "@llvm.prefetch", pointer, "i32 0", "i32 2", "i32 1")
 
     def multiply(a_at: Cell, b_at: Cell, sums: list[list[Cell]], steps: int) -> None:
         for step in range(steps):
@@ -134,7 +155,7 @@ def _tiles(rows: int, vectors: int, masked: bool, transposed: bool, lanes: int) 
         a_at, b_at = Cell(a.offset(m * a_row)), Cell(b)
         with f.range(0, depth // UNROLL):
             # The next piece of B arrives a line at a time while the first tiles use this one.
-            prefetch(ahead.get())
+            _prefetch(ahead.get())
             ahead.set(ahead.get().offset(b_depth).at_most(upcoming.offset(depth * b_depth)))
             multiply(a_at, b_at, sums, UNROLL)
         with f.range(0, depth & (UNROLL - 1)):

@@ -1,7 +1,8 @@
 """The one pool of threads, and the native loop with which they run a program's tasks.
 
-Tasks are claimed in order by whichever thread is free. So the workers can begin a program while
-its caller does something else, and the result never depends on who ran what.
+The tasks of a phase go to whichever thread is free, and the last one to end opens the next phase.
+So the workers can begin a program while its caller does something else, a waiting thread holds
+nothing up, and the result never depends on who ran what.
 """
 
 from __future__ import annotations
@@ -23,17 +24,18 @@ from minidreamer.compiler.cpu.native import host
 
 MOST_THREADS = 16
 MOST_WORDS = 1024  # of one call
-SPINS = 1000  # before a waiting thread starts to offer its core to others
-PATIENCE = 6000  # spins and offers, about two milliseconds, before an idle worker sleeps
+TASK_WORDS = 5
+SPINS = 50_000  # about a millisecond, after which an idle worker sleeps, or in a job gives way
 FLUSH_DENORMALS = 0x9FC0  # x86's MXCSR: they can be a hundred times slower
 
 # The words of a control block. Those that threads fight over have a cache line each.
-UNCLAIMED, DONE, TOTAL, TASKS, SCRATCH, SCRATCH_BYTES, YIELD = 0, 16, 32, 33, 34, 35, 36
+UNCLAIMED, DONE = 0, 16
+PHASE_END, TOTAL, TASKS, SCRATCH, SCRATCH_BYTES, YIELD = range(32, 38)
 
 
 @dataclass
 class Job:
-    """A task is (first word, end of words, first unit, units, tasks that must be done before).
+    """A task is (first word, end of words, first unit, units, the task that ends its phase).
 
     The words of a call are its length, its function and its arguments. Each is stored as four
     numbers, and is their dot product with (1, first unit, units, this thread's scratch address).
@@ -65,11 +67,11 @@ def thread_count() -> int:
 
 def solo_runner(job: Job) -> Callable[[], None]:
     """Runs a job on the calling thread alone."""
-    block, work, total = job.control_block(), _work(), len(job.tasks)
+    block, work = job.control_block(), _work()
     address, words = block.ctypes.data, block.data
 
     def run() -> None:
-        words[DONE], words[UNCLAIMED] = 0, total
+        words[DONE] = words[PHASE_END] = 0
         work(address, 0, 0)
 
     return run
@@ -95,7 +97,7 @@ class Pool:
         with self._lock:
             self._finish()
             self._job = job
-            self._block[DONE], self._block[TOTAL:] = 0, block[TOTAL:]
+            self._block[PHASE_END:], self._block[DONE] = block[PHASE_END:], 0
             self._work(-1, 0)
         for alarm in self._alarms:
             alarm.set()
@@ -114,7 +116,7 @@ class Pool:
         alarm = self._alarms[number - 1]
         while alarm.wait() and not self._closing:
             alarm.clear()
-            self._work(number, PATIENCE)
+            self._work(number, SPINS)
 
     def _close(self) -> None:
         """No thread may be in native code when the interpreter frees that code."""
@@ -141,7 +143,7 @@ def _work() -> Callable[[int, int, int], None]:
 
 
 def _work_loop(is_x86: bool) -> Function:
-    """work(control, thread, patience): thread -1 releases the tasks, and 0 stays to the end."""
+    """work(control, thread, patience): the caller is thread 0, or -1 to only start the job."""
     f = Function("entry", "ptr", "i64", "i64")
     control, thread, patience = f.parameters
     unclaimed, done = control.offset(UNCLAIMED, "i64"), control.offset(DONE, "i64")
@@ -149,21 +151,14 @@ def _work_loop(is_x86: bool) -> Function:
     def read(counter: Value) -> Value:
         return f.value("i64", f"load atomic i64, {counter} acquire, align 8")
 
-    def pause(spins: Cell) -> None:
-        spins.set(spins.get() + 1)
-        if is_x86:
-            f.call("void", "@llvm.x86.sse2.pause")
-        with f.when(spins.get() > SPINS):
-            f.call("void", control.word(YIELD, "ptr").name)
+    def open_phase(first: Value) -> None:
+        end = control.word(TASKS, "ptr").word(first * TASK_WORDS + 4)
+        control.offset(PHASE_END, "i64").store(end)
+        f.do(f"store atomic {end - first}, {unclaimed} release, align 8")
 
-    def wait_until_done(count: Value) -> None:
-        spins = Cell(f.integer(0))
-        with f.forever() as waiting:
-            waiting.only_while(read(done) < count)
-            pause(spins)
-
+    with f.when((thread < 1) & (control.word(PHASE_END) < 1) & (control.word(TOTAL) > 0)):
+        open_phase(f.integer(0))
     with f.when(thread < 0):
-        f.do(f"store atomic {control.word(TOTAL)}, {unclaimed} release, align 8")
         f.do(f"ret void\n{f.fresh_label()}:")
     if is_x86:
         usual, flushing = f.stack("i32"), f.stack("i32")
@@ -173,19 +168,24 @@ def _work_loop(is_x86: bool) -> Function:
     idle = Cell(f.integer(0))
     with f.forever() as serving:
         left = read(unclaimed)
-        serving.only_while((left > 0) | (idle.get() < patience))
         with f.when(left < 1):
-            pause(idle)
+            serving.only_while((read(done) < control.word(TOTAL)) | (idle.get() < patience))
+            idle.set(idle.get() + 1)
+            if is_x86:
+                f.call("void", "@llvm.x86.sse2.pause")
+            with f.when(idle.get() > SPINS):
+                f.call("void", control.word(YIELD, "ptr").name)
         with f.when(left > 0):
             claim = f.value("{i64, i1}", f"cmpxchg {unclaimed}, {left}, {left - 1} acq_rel acquire")
             with f.when(f.value("i1", f"extractvalue {claim}, 1")):
-                task = control.word(TASKS, "ptr").offset((control.word(TOTAL) - left) * 5, "i64")
-                wait_until_done(task.word(4))
+                # A claimed task keeps its phase open, so these cannot change until it is done.
+                end, total = control.word(PHASE_END), control.word(TOTAL)
+                task = control.word(TASKS, "ptr").offset((end - left) * TASK_WORDS, "i64")
                 _run_task(task, control.word(SCRATCH) + thread * control.word(SCRATCH_BYTES))
-                f.value("i64", f"atomicrmw add {done}, i64 1 acq_rel")
+                finished = f.value("i64", f"atomicrmw add {done}, i64 1 acq_rel") + 1
+                with f.when(finished.equal(end) & (end < total)):
+                    open_phase(end)
                 idle.set(f.integer(0))
-    with f.when(thread < 1):
-        wait_until_done(control.word(TOTAL))
     if is_x86:
         f.call("void", "@llvm.x86.sse.ldmxcsr", usual)
     return f

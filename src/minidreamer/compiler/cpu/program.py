@@ -76,14 +76,15 @@ class CpuProgram(Program):
         words: list[tuple[int, int, int, int]] = []
         tasks: list[tuple[int, int, int, int, int]] = []
         for _, stages in itertools.groupby(self.schedule.stages, operator.attrgetter("phase")):
-            earlier, phase = len(tasks), []
+            phase = []
             for stage in stages:
                 start = len(words)
                 for call in stage.calls:
                     words += self._words(call, stage)
                 cycles = sum(call.cycles for call in stage.calls) / len(stage.tiles)
                 phase += [(-cycles, start, len(words), t.start, len(t)) for t in stage.tiles]
-            tasks += [(*task[1:], earlier) for task in sorted(phase)]  # the longest first
+            end = len(tasks) + len(phase)
+            tasks += [(*task[1:], end) for task in sorted(phase)]  # the longest first
         word_table = np.array(words, np.int64).reshape(-1, 4)
         task_table = np.array(tasks, np.int64).reshape(-1, 5)
         task_table[:, :2] = word_table.ctypes.data + task_table[:, :2] * 4 * word_table.itemsize

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 
 from minidreamer.compiler.cpu.assembly import Cell, Function, Value, vector
 from minidreamer.compiler.cpu.maths import ELEMENTWISE, REDUCERS
-from minidreamer.compiler.kernel import Kernel, Pass, passes
+from minidreamer.compiler.kernel import COSTLY, Kernel, Pass, passes
 
 WIDEST_KEPT_ROW = 4096  # kept values live on the stack
 
@@ -50,6 +50,9 @@ def _block_shapes(kernel: Kernel, lanes: int) -> tuple[int, list[int]]:
     if any(row == 1 and column > 1 for row, column in moves) and all(c != 1 for _, c in moves):
         return 1, [4 * lanes, lanes, 1]
     columns = min(lanes, 1 << (widest - 1).bit_length())
+    if any(i.op in COSTLY or i.op in REDUCERS for i in kernel.code):
+        # Long chains of dependent instructions run faster with several vectors in flight.
+        columns, lanes = (2 * columns, 4 * lanes) if widest >= 4 * lanes else (columns, 2 * lanes)
     return columns, sorted({lanes // columns, 1}, reverse=True)
 
 
@@ -146,8 +149,12 @@ class _Block:
 
     def _load(self, pointer: Value, offsets: list[int]) -> Value:
         low, span = min(offsets), max(offsets) - min(offsets) + 1
-        if span <= 2 * self.lanes:
+        if span <= 2 * len(offsets):
             return pointer.offset(low).load(vector(span)).shuffle([x - low for x in offsets])
+        half = len(offsets) // 2
+        if half >= 4:
+            halves = self._load(pointer, offsets[:half]), self._load(pointer, offsets[half:])
+            return halves[0].shuffle(range(len(offsets)), halves[1])
         distinct = list(dict.fromkeys(offsets))
         gathered = Value(self.function, vector(len(distinct)), "poison")
         for lane, offset in enumerate(distinct):
