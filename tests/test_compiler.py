@@ -7,12 +7,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from random_graphs import random_program
 
 from minidreamer import nn
 from minidreamer.autograd import Generator, Tensor, Variable, grad, maximum, stack, stop_gradient
 from minidreamer.compiler import jit
 from minidreamer.compiler.kernel import matrix_flop
+from random_graphs import random_program
 
 SEEDS = int(os.environ.get("RANDOM_GRAPHS", "60"))
 

@@ -32,7 +32,7 @@ class Acting:
         self.program = jit(act, device).program(*map(np.empty, shapes))
 
     def __call__(self, readings: Array, previous: Array, first: Array) -> tuple[Array, Array]:
-        """Readings [N, R], the action before [N, A] and first [N] -> action [N, A], latent [N, L]."""
+        """Readings [N, R], last action [N, A] and first [N] -> action [N, A], latent [N, L]."""
         program = self.program
         program.run((readings, previous, first))
         return program.output(0), program.output(1)

@@ -54,9 +54,10 @@ class Learner:
         critic = self.networks.behavior.critic
         if not isinstance(critic, ActionCritic):
             return
-        carried = self._discounted * critic.settings.discount * (1 - steps.first)
-        self._discounted = carried + steps.reward
-        sums = self._discounted.tolist()
+        # Values look past a time limit, so the sums run on across one too.
+        discounts = np.maximum(steps.first, critic.settings.discount)
+        discounted = self._discounted * discounts + steps.reward
+        self._discounted, sums = discounted * (1 - steps.terminal), discounted.tolist()
         if min(sums) < self._extremes[0] or max(sums) > self._extremes[1]:
             sums += critic.seen.numpy().tolist()
             self._extremes = [min(sums), max(sums)]

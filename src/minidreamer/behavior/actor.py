@@ -37,7 +37,8 @@ class Actor(nn.Module):
             log_prob = choices.log_prob(stop_gradient(action))
             parts.append(Choice(action, log_prob, choices.entropy(), choices.probs))
         actions, log_probs, entropies, centres = zip(*parts, strict=True)
-        return Choice(concat(actions, -1), sum(log_probs), sum(entropies), concat(centres, -1))
+        log_prob, entropy = (sum(terms[1:], terms[0]) for terms in (log_probs, entropies))
+        return Choice(concat(actions, -1), log_prob, entropy, concat(centres, -1))
 
     def mode(self, latents: Tensor) -> Tensor:
         gaussian, categoricals = self._distributions(latents)

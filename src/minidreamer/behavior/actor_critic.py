@@ -33,7 +33,7 @@ class ActorCritic(nn.Module):
     def loss(
         self, world: WorldModel, steps: Steps[Tensor], latents: Tensor, noise: Noise
     ) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
-        """The actor's loss, the critic's, and metrics, from real steps and their latents [T, B, L]."""
+        """The actor's loss, the critic's and metrics, from real steps and latents [T, B, L]."""
         settings = self.settings
         starts = stop_gradient(latents)[-settings.starts :].reshape(-1, latents.shape[-1])
         imagined = dream(world, self.actor, starts, settings.horizon, settings.discount, noise)

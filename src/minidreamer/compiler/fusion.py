@@ -97,7 +97,7 @@ def _statements(graph: Graph, args: dict[Node, list[Node]], stored: set[Node]) -
     inlined: dict[Node, tuple[int, set[Node]]] = {}  # its cost, and the full arrays that it reads
     for node in graph.nodes:
         if node.is_row_op:
-            cost, arrays = REPEATABLE_COST + 1 if node.op in COSTLY else 1, set()
+            cost, arrays = REPEATABLE_COST + 1 if node.op in COSTLY else 1, set[Node]()
             for x in set(args[node]):
                 more, reads = inlined.get(x) or (0, () if _is_small(x) else (x,))
                 cost += more

@@ -57,7 +57,7 @@ def row_step(code: Sequence[Instruction], views: Sequence[View], reads: int) -> 
     shapes, strides = tuple(v.shape for v in views), tuple(v.strides for v in views)
     kernel, shapes = _merged_kernel(tuple(code), shapes, strides)
     merged = zip(views, shapes, kernel.strides, strict=True)
-    return Step(kernel, [View(v.buffer, *layout, v.offset) for v, *layout in merged], reads)
+    return Step(kernel, [View(v.buffer, shape, s, v.offset) for v, shape, s in merged], reads)
 
 
 def copy_step(source: View, target: View) -> Step:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from minidreamer.autograd import Tensor, stop_gradient, where
+from minidreamer.autograd import Tensor, minimum, stop_gradient, where
 
 
 def silu(x: Tensor) -> Tensor:
@@ -53,7 +53,7 @@ def one_hot_argmax(x: Tensor) -> Tensor:
 
 
 def quantiles(x: Tensor, fractions: Sequence[float]) -> Tensor:
-    """Like `numpy.quantile` over all entries, to 1e-9 of their range or better. No gradient.
+    """Like `numpy.quantile` over all entries, to 3e-8 of their range or better. No gradient.
 
     It needs no sort. Each round cuts the bracket of a wanted rank in 32 by counting, and shrinks
     it onto the entries inside, so outliers drop out at once and the result is usually exact.
@@ -62,11 +62,11 @@ def quantiles(x: Tensor, fractions: Sequence[float]) -> Tensor:
     positions = np.array(fractions) * (x.size - 1)
     ranks = Tensor(np.concatenate([np.floor(positions), np.ceil(positions)]))[:, None]
     low, high = (edge.broadcast_to(ranks.shape) for edge in (x.min(), x.max()))
-    for _ in range(6):
+    for _ in range(5):
         cuts = low + (high - low) * Tensor(np.arange(1, 32) / 32)  # [ranks, 31]
         passed = (x < cuts[..., None]).sum(-1) > ranks
         floor, ceiling = where(passed, low, cuts).max(-1), where(passed, cuts, math.inf).min(-1)
         low = where(x < floor[:, None], math.inf, x).min(-1, keepdims=True)
-        high = where(x < ceiling[:, None], x, -math.inf).max(-1, keepdims=True)
+        high = minimum(high, where(x < ceiling[:, None], x, -math.inf).max(-1, keepdims=True))
     below, above = low.reshape(2, -1)
     return below + (above - below) * Tensor(positions % 1)

@@ -113,7 +113,7 @@ class MLP(Module):
 
 
 class GRUCell(Module):
-    """(input [..., inputs], state [..., size]) -> the next state, with one product for all gates."""
+    """(input [..., inputs], state [..., size]) -> the next state."""
 
     def __init__(self, inputs: int, size: int, rng: np.random.Generator) -> None:
         self.gates = Linear(inputs + size, 3 * size, rng)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -15,7 +15,9 @@ def vector(lanes: int, element: str = "float") -> str:
     return f"<{lanes} x {element}>"
 
 
-def _binary(on_floats: str, on_integers: str, swap: bool = False):  # type: ignore[no-untyped-def]
+def _binary(
+    on_floats: str, on_integers: str, swap: bool = False
+) -> Callable[[Value, Value | float], Value]:
     def method(self: Value, other: Value | float) -> Value:
         x, y = (self.like(other), self) if swap else (self, self.like(other))
         op = on_floats if self.element == "float" else on_integers

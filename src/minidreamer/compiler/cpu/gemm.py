@@ -105,8 +105,7 @@ def _gather_block(a: Value, stride: Value, rows: Value, depth: Value, lanes: int
 def _first(count: Value, lanes: int) -> Value:
     """A mask of the first `count` lanes."""
     limit = count.cast("trunc", "i32").splat(lanes)
-    mask: Value = count.function.constants("i32", range(lanes)) < limit
-    return mask
+    return count.function.constants("i32", range(lanes)) < limit
 
 
 def _prefetch(pointer: Value) -> None:
@@ -115,8 +114,7 @@ def _prefetch(pointer: Value) -> None:
 
 def _even_part(total: Value, most: int) -> Value:
     parts = (total + (most - 1)) // most
-    size: Value = (total + parts - 1) // parts
-    return size
+    return (total + parts - 1) // parts
 
 
 def _tiles(rows: int, vectors: int, masked: bool, transposed: bool, lanes: int) -> Function:

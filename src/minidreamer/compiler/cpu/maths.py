@@ -36,37 +36,32 @@ def log(x: Value) -> Value:
     n = ((bits >> 23) - 127).cast("sitofp", "float")
     m = ((bits & 0x7FFFFF) + SQRT_HALF_BITS).cast("bitcast", "float")
     s = (m - 1) / (m + 1)
-    result: Value = s * _polynomial(s * s, [2 / k for k in (1, 3, 5, 7)]) + n * math.log(2)
+    result = s * _polynomial(s * s, [2 / k for k in (1, 3, 5, 7)]) + n * math.log(2)
     special = x.equal(0).select(x.like(-math.inf), math.nan)
-    result = (x > 0).select((x < math.inf).select(result, x), special)
-    return result
+    return (x > 0).select((x < math.inf).select(result, x), special)
 
 
 def tanh(x: Value) -> Value:
     square = x * x
     near_zero = x * _polynomial(square, [1, -1 / 3, 2 / 15, -17 / 315])
-    result: Value = (square < 0.04).select(near_zero, 1 - 2 / (exp(x + x) + 1))
-    return result
+    return (square < 0.04).select(near_zero, 1 - 2 / (exp(x + x) + 1))
 
 
 def maximum(x: Value, y: Value) -> Value:
     """NaN if either is, as in NumPy."""
-    result: Value = x.unequal(x).select(x, (x > y).select(x, y))
-    return result
+    return x.unequal(x).select(x, (x > y).select(x, y))
 
 
 def _mix(x: Value) -> Value:
     for shift, factor in MIX_ROUNDS:
         x = (x ^ (x >> shift)) * factor
-    result: Value = x ^ (x >> 16)
-    return result
+    return x ^ (x >> 16)
 
 
 def uniform(*words: Value) -> Value:
     index, stream, low, high = (word.cast("fptosi", "i32") for word in words)
     bits = _mix(_mix(index + _mix(_mix(high) ^ low)) ^ _mix(_mix(stream + high) + low))
-    result: Value = ((bits >> 9).cast("sitofp", "float") + 0.5) * 2**-23
-    return result
+    return ((bits >> 9).cast("sitofp", "float") + 0.5) * 2**-23
 
 
 def _negate(x: Value) -> Value:

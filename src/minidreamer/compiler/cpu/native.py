@@ -60,7 +60,7 @@ class Host:
             path.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as file:
                 file.write(hashlib.sha256(code).digest() + code)
-            os.replace(file.name, path)
+            Path(file.name).replace(path)
         return code
 
     def _compile(self, source: str) -> bytes:

@@ -46,15 +46,14 @@ class Job:
     memory: object  # all that the tasks point to, kept alive while they run
 
     def control_block(self) -> NDArray[np.int64]:
-        give_way = (
-            ctypes.windll.kernel32.SwitchToThread
-            if sys.platform == "win32"
-            else ctypes.CDLL(None).sched_yield
-        )
+        if sys.platform == "win32":
+            give_way = ctypes.windll.kernel32.SwitchToThread
+        else:
+            give_way = ctypes.CDLL(None).sched_yield
         block = np.zeros(YIELD + 1, np.int64)
         block[TOTAL], block[TASKS] = len(self.tasks), self.tasks.ctypes.data
         block[SCRATCH], block[SCRATCH_BYTES] = self.scratch.ctypes.data, self.scratch.strides[0]
-        block[YIELD] = ctypes.cast(give_way, ctypes.c_void_p).value
+        block[YIELD] = ctypes.cast(give_way, ctypes.c_void_p).value or 0
         return block
 
 
