@@ -79,7 +79,7 @@ def test_check_describes_an_environment(capsys):
         ("train toys:Car", "no class or function 'Car'"),
         ("train my_env.py", "my_env:MyEnv"),
         ("train builtins:dict", "not a gymnasium.Env"),
-        ("train toys:Cart --device cuda", "cuda.*cpu"),
+        ("train toys:Cart --device cuda", "CuPy|GPU"),
         ("resume nowhere", "nowhere is not a run folder"),
         ("evaluate pretrained:nobody", "No pretrained agent 'nobody'"),
     ],

@@ -6,7 +6,6 @@ from minidreamer import UserError, api
 from minidreamer.config import (
     Config,
     layers,
-    nest,
     parse_assignments,
     preset_names,
     read_preset,
@@ -73,7 +72,8 @@ def test_defaults_depend_on_the_action_space(tmp_path, monkeypatch):
         ("random_steps=5", "Did you mean training.random_steps"),
         ("world.optimizer.rate=-1", "world.optimizer.rate = -1"),
         ("training.minutes=nan", "training.minutes"),
-        ("replay=3", "replay is a table"),
+        ("training=3", "training is a table"),
+        ("env.args=mass", "env.args is a table"),
         ("replay.capacity=3", "replay.capacity must be at least"),
         ("env.readings=first", "env.readings"),
         ("env.args.mass=None", "env.args"),
@@ -82,7 +82,7 @@ def test_defaults_depend_on_the_action_space(tmp_path, monkeypatch):
 )
 def test_a_bad_setting_is_named(assignment, message):
     with pytest.raises(UserError, match=message):
-        resolve(nest(parse_assignments([assignment])))
+        api.configure("humanoid", settings=parse_assignments([assignment]), seed=1)
 
 
 @pytest.mark.parametrize(
@@ -117,7 +117,11 @@ def test_toml_reads_the_same_however_it_was_saved(tmp_path, encoding, newline):
 
 @pytest.mark.parametrize(
     ("data", "message"),
-    [(b"[replay]\nbatch: 7", "line 2.*batch: 7"), (CLEAN.encode("cp1252"), "UTF-8"), (None, "No such file")],
+    [
+        (b"[replay]\nbatch: 7", "line 2.*batch: 7"),
+        (CLEAN.encode("cp1252"), "UTF-8"),
+        (None, "No such file"),
+    ],
 )
 def test_an_unreadable_file_is_explained(tmp_path, data, message):
     file = tmp_path / "bad.toml"

@@ -68,16 +68,21 @@ class Replay:
         self._latents[batch.slots] = latents
 
     def read(self, start: int) -> dict[str, NDArray[Any]]:
-        """A copy of every step from number `start` on."""
-        slots = np.arange(start, self.added) % self.capacity
-        return {name: column.take(slots, 0) for name, column in self._columns.items()}
+        """Every step from number `start` on. Use them before the replay next changes."""
+        slots = self._slots(start)
+        return {name: column[slots] for name, column in self._columns.items()}
 
     def write(self, start: int, columns: dict[str, NDArray[Any]]) -> None:
         """Put back what `read` gave. Later steps must be written later."""
         self.added = start + len(columns["reward"])
-        slots = np.arange(start, self.added) % self.capacity
+        slots = self._slots(start)
         for name, column in self._columns.items():
             column[slots] = columns[name]
+
+    def _slots(self, start: int) -> slice | NDArray[np.int64]:
+        """Of the steps from `start` on: a slice, which copies nothing, unless they wrap."""
+        slots = np.arange(start, self.added) % self.capacity
+        return slice(slots[0], slots[-1] + 1) if slots[0] <= slots[-1] else slots
 
     @property
     def latents(self) -> NDArray[Any]:

@@ -6,7 +6,7 @@ import difflib
 import json
 import re
 import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import reduce
 from pathlib import Path
@@ -27,9 +27,12 @@ _NO_LIMITS = {"steps": None, "minutes": None}
 def resolve(*layers: Table) -> Config:
     """Lay each table over the defaults and over those before it, then validate the result."""
     table = Config().model_dump()
+    tables = set(_table_keys(table))
     for layer in layers:
-        training = layer.get("training")
-        if isinstance(training, dict) and training.keys() & _NO_LIMITS:
+        # Checked here, since a later layer would hide the mistake.
+        for key in flatten(layer).keys() & tables:
+            raise UserError(f"{key} is a table of settings, not a value. Set {key}.NAME instead.")
+        if layer.get("training", {}).keys() & _NO_LIMITS:
             layer = merge({"training": _NO_LIMITS}, layer)
         table = merge(table, layer)
     try:
@@ -38,12 +41,17 @@ def resolve(*layers: Table) -> Config:
         raise UserError("\n".join(map(_explain, error.errors()))) from None
 
 
+def _table_keys(table: Table, prefix: str = "") -> Iterator[str]:
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield prefix + key
+            yield from _table_keys(value, f"{prefix}{key}.")
+
+
 def _explain(error: ErrorDetails) -> str:
     key = ".".join(map(str, error["loc"]))
     if error["type"] == "extra_forbidden":
         return f"Unknown setting {key}. {_suggest(key)}"
-    if error["type"] == "model_type":
-        return f"{key} is a table of settings, not a value. {_suggest(key)}"
     reason = error["msg"].removeprefix("Value error, ")
     if isinstance(error["input"], dict):
         return f"Bad settings{key and ' in '}{key}: {reason}."
@@ -52,7 +60,7 @@ def _explain(error: ErrorDetails) -> str:
 
 def _suggest(key: str) -> str:
     defaults = Config().model_dump()
-    known = [*flatten(defaults), *defaults]
+    known = [*flatten(defaults), *_table_keys(defaults)]
     name = key.rpartition(".")[2]
     misplaced = [other for other in known if other.endswith(f".{name}")]
     close = misplaced or difflib.get_close_matches(key, set(known) - {key}, n=1)
