@@ -38,8 +38,8 @@ class OptimizerSettings(Section):
 
 
 class WorldSettings(Section):
-    latent: Literal["gaussian", "categorical"] = "gaussian"
-    """The kind of stochastic latent."""
+    latent: Literal["observed", "gaussian", "categorical"] = "gaussian"
+    """The stochastic latent: the readings themselves, or a learned code of either kind."""
     stoch: int = Field(48, ge=1)
     """Number of stochastic latent variables."""
     classes: int = Field(32, ge=2)

@@ -1,14 +1,16 @@
 """The world model and its loss."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from minidreamer import nn
-from minidreamer.autograd import Noise, Tensor, maximum, stop_gradient
+from minidreamer.autograd import Noise, Tensor
 from minidreamer.settings import WorldSettings
 from minidreamer.spec import Spec, Steps
 from minidreamer.world.cores import NORMS
 from minidreamer.world.heads import ScalarReward, StandardScale, SymlogScale, TwoHotReward, head
-from minidreamer.world.rssm import RSSM
+from minidreamer.world.rssm import RSSM, LatentRSSM, ObservedRSSM
 
 
 class WorldModel(nn.Module):
@@ -18,10 +20,17 @@ class WorldModel(nn.Module):
         self.settings = settings
         hidden, norm = [settings.hidden] * settings.layers, NORMS[settings.norm]
         self.scale = StandardScale(spec.readings) if settings.scale == "standard" else SymlogScale()
-        self.encoder = nn.MLP(spec.readings, hidden, None, rng, norm=norm)
-        self.rssm = RSSM(self.encoder.outputs, spec.actions, settings, rng)
+        self.rssm: RSSM
+        self.encoder: Callable[[Tensor], Tensor]
+        self.decoder: Callable[[Tensor], Tensor]
+        if settings.latent == "observed":
+            self.rssm = ObservedRSSM(spec.readings, spec.actions, settings, rng)
+            self.encoder, self.decoder = (lambda x: x), (lambda x: self.rssm.state(x).stoch)
+        else:
+            self.encoder = nn.MLP(spec.readings, hidden, None, rng, norm=norm)
+            self.rssm = LatentRSSM(settings.hidden, spec.actions, settings, rng)
+            self.decoder = nn.MLP(self.rssm.latent_size, hidden, spec.readings, rng, norm=norm)
         latent = self.rssm.latent_size
-        self.decoder = nn.MLP(latent, hidden, spec.readings, rng, norm=norm)
         reward_head = TwoHotReward if settings.reward == "twohot" else ScalarReward
         self.reward = reward_head(latent, settings, rng)
         self.survival = head(latent, 1, settings, rng, gain=1)
@@ -52,15 +61,11 @@ class WorldModel(nn.Module):
         settings, rssm = self.settings, self.rssm
         self.scale.update(steps.readings)
         latents, posterior = self.observe(latent, steps.readings, steps.action, steps.first, noise)
-        prior = rssm.prior(rssm.state(latents).deter)
-        dynamics = rssm.divergence(stop_gradient(posterior), prior)
-        representation = rssm.divergence(posterior, stop_gradient(prior))
         terms = {
             "reconstruction": (self.decoder(latents) - self.scale(steps.readings)).square().sum(-1),
             "reward": self.reward.loss(latents, steps.reward, steps.first),
             "continue": -self._survives(latents).log_prob((1 - steps.terminal) * self._alive),
-            "dynamics": maximum(dynamics, settings.free_nats),
-            "representation": maximum(representation, settings.free_nats),
+            **rssm.losses(rssm.state(latent), steps, latents, posterior),
         }
         means = {name: term.mean() for name, term in terms.items()}
         weighted = [mean * getattr(settings, f"{name}_weight") for name, mean in means.items()]

@@ -1,13 +1,15 @@
 """The recurrent state-space model: what the agent believes, and how that changes."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from minidreamer import nn
-from minidreamer.autograd import Noise, Tensor, concat, stack, where
+from minidreamer.autograd import Noise, Tensor, concat, maximum, stack, stop_gradient, where
 from minidreamer.settings import WorldSettings
+from minidreamer.spec import Steps
 from minidreamer.world.cores import NORMS, BlockCore, GRUCore
 
 
@@ -20,20 +22,18 @@ class State(NamedTuple):
         return concat(self, -1)
 
 
-class RSSM(nn.Module):
-    """Without `noise`, every step takes the most likely latent."""
+class RSSM(nn.Module, ABC):
+    """A recurrent `deter` beside a `stoch` that is inferred from an observation, or predicted.
+
+    Without `noise`, every step takes the most likely `stoch`.
+    """
 
     def __init__(
-        self, embedding: int, actions: int, settings: WorldSettings, rng: np.random.Generator
+        self, stoch: int, actions: int, settings: WorldSettings, rng: np.random.Generator
     ) -> None:
         self.settings = settings
-        deter, hidden, norm = settings.deter, settings.hidden, NORMS[settings.norm]
-        stoch = settings.stoch * (settings.classes if settings.latent == "categorical" else 1)
-        statistics = stoch if settings.latent == "categorical" else 2 * stoch
-        self.latent_size = deter + stoch
+        self.latent_size = settings.deter + stoch
         self.core = (BlockCore if settings.blocks else GRUCore)(stoch, actions, settings, rng)
-        self.prior = nn.MLP(deter, [hidden] * settings.prior_layers, statistics, rng, norm=norm)
-        self.posterior = nn.MLP(deter + embedding, [hidden], statistics, rng, norm=norm)
 
     def state(self, latent: Tensor) -> State:
         return State(latent[..., : self.settings.deter], latent[..., self.settings.deter :])
@@ -47,9 +47,10 @@ class RSSM(nn.Module):
         embedded = self.core.embed(where(resets, 0, actions))
         for embedding, action, reset in zip(embeddings, embedded, resets, strict=True):
             deter = self.core(where(reset, 0, state.deter), where(reset, 0, state.stoch), action)
-            posteriors.append(self.posterior(concat([deter, embedding], -1)))
-            state = State(deter, self._draw(posteriors[-1], noise))
+            stoch, posterior = self._infer(deter, embedding, noise)
+            state = State(deter, stoch)
             latents.append(state.latent)
+            posteriors.append(posterior)
         return stack(latents), stack(posteriors)
 
     def imagine(
@@ -58,25 +59,109 @@ class RSSM(nn.Module):
         """Roll the prior on from [N, ...]. Returns latents [steps + 1, N, L], the start first."""
         latents = [state.latent]
         for _ in range(steps):
-            deter = self.core(*state, self.core.embed(policy(latents[-1])))
-            state = State(deter, self._draw(self.prior(deter), noise))
+            action = policy(latents[-1])
+            deter = self.core(*state, self.core.embed(action))
+            state = State(deter, _draw(self._predict(deter, state.stoch, action), noise))
             latents.append(state.latent)
         return stack(latents)
 
-    def divergence(self, posterior: Tensor, prior: Tensor) -> Tensor:
-        """KL(posterior || prior) of statistics [..., S], as [...]."""
-        kl: Tensor = self._distribution(posterior).kl(self._distribution(prior))
-        return kl.sum(-1) if self.settings.latent == "categorical" else kl
+    @abstractmethod
+    def _infer(
+        self, deter: Tensor, embedding: Tensor, noise: Noise | None
+    ) -> tuple[Tensor, Tensor]:
+        """The `stoch` of a step that was observed, and the statistics that it was drawn from."""
+
+    @abstractmethod
+    def _predict(self, deter: Tensor, last_stoch: Tensor, action: Tensor) -> Any:
+        """The prior: the distribution of `stoch` before the step is observed."""
+
+    @abstractmethod
+    def losses(
+        self, start: State, steps: Steps[Tensor], latents: Tensor, posterior: Tensor
+    ) -> dict[str, Tensor]:
+        """Terms [T, B] that tie the prior to what `observe` gave."""
+
+    def _gaussian(self, statistics: Tensor) -> nn.Gaussian:
+        size = statistics.shape[-1] // 2
+        std = nn.softplus(statistics[..., size:]) + self.settings.min_std
+        return nn.Gaussian(statistics[..., :size], std)
+
+
+class LatentRSSM(RSSM):
+    """PlaNet's and Dreamer's: `stoch` is a learned code, Gaussian or categorical."""
+
+    def __init__(
+        self, embedding: int, actions: int, settings: WorldSettings, rng: np.random.Generator
+    ) -> None:
+        self.categorical = settings.latent == "categorical"
+        stoch = settings.stoch * (settings.classes if self.categorical else 1)
+        super().__init__(stoch, actions, settings, rng)
+        deter, hidden, norm = settings.deter, settings.hidden, NORMS[settings.norm]
+        statistics = stoch if self.categorical else 2 * stoch
+        self.prior = nn.MLP(deter, [hidden] * settings.prior_layers, statistics, rng, norm=norm)
+        self.posterior = nn.MLP(deter + embedding, [hidden], statistics, rng, norm=norm)
+
+    def _infer(
+        self, deter: Tensor, embedding: Tensor, noise: Noise | None
+    ) -> tuple[Tensor, Tensor]:
+        statistics = self.posterior(concat([deter, embedding], -1))
+        return _draw(self._distribution(statistics), noise), statistics
+
+    def _predict(self, deter: Tensor, last_stoch: Tensor, action: Tensor) -> Any:
+        return self._distribution(self.prior(deter))
+
+    def losses(
+        self, start: State, steps: Steps[Tensor], latents: Tensor, posterior: Tensor
+    ) -> dict[str, Tensor]:
+        prior = self.prior(self.state(latents).deter)
+        return {
+            "dynamics": self._divergence(stop_gradient(posterior), prior),
+            "representation": self._divergence(posterior, stop_gradient(prior)),
+        }
+
+    def _divergence(self, posterior: Tensor, prior: Tensor) -> Tensor:
+        kl = self._distribution(posterior).kl(self._distribution(prior))
+        return maximum(kl.sum(-1) if self.categorical else kl, self.settings.free_nats)
 
     def _distribution(self, statistics: Tensor) -> Any:
-        settings = self.settings
-        if settings.latent == "categorical":
-            logits = statistics.reshape(*statistics.shape[:-1], settings.stoch, settings.classes)
-            return nn.Categorical.from_logits(logits, settings.unimix)
-        mean, spread = statistics[..., : settings.stoch], statistics[..., settings.stoch :]
-        return nn.Gaussian(mean, nn.softplus(spread) + settings.min_std)
+        if not self.categorical:
+            return self._gaussian(statistics)
+        logits = statistics.reshape(*statistics.shape[:-1], -1, self.settings.classes)
+        return nn.Categorical.from_logits(logits, self.settings.unimix)
 
-    def _draw(self, statistics: Tensor, noise: Noise | None) -> Tensor:
-        distribution = self._distribution(statistics)
-        stoch: Tensor = distribution.sample(noise) if noise else distribution.mode()
-        return stoch.reshape(len(statistics), -1)
+
+class ObservedRSSM(RSSM):
+    """`stoch` is the scaled readings themselves, and the prior predicts their change.
+
+    Where readings are already compact, a code for them only adds noise, drift and cost.
+    """
+
+    def __init__(
+        self, readings: int, actions: int, settings: WorldSettings, rng: np.random.Generator
+    ) -> None:
+        super().__init__(readings, actions, settings, rng)
+        hidden, norm = [settings.hidden] * settings.prior_layers, NORMS[settings.norm]
+        self.prior = nn.MLP(self.latent_size + actions, hidden, 2 * readings, rng, 0.1, norm)
+
+    def _infer(
+        self, deter: Tensor, embedding: Tensor, noise: Noise | None
+    ) -> tuple[Tensor, Tensor]:
+        return embedding, embedding
+
+    def _predict(self, deter: Tensor, last_stoch: Tensor, action: Tensor) -> nn.Gaussian:
+        change = self._gaussian(self.prior(concat([deter, last_stoch, action], -1)))
+        return nn.Gaussian(last_stoch + change.mean, change.std)
+
+    def losses(
+        self, start: State, steps: Steps[Tensor], latents: Tensor, posterior: Tensor
+    ) -> dict[str, Tensor]:
+        last_stoch = concat([start.stoch[None], posterior[:-1]])
+        prior = self._predict(self.state(latents).deter, last_stoch, steps.action)
+        # Weighting by σ keeps hard steps from being written off as noise (Seitzer et al., 2022).
+        surprise = 0.5 * ((posterior - prior.mean) / prior.std).square() + prior.std.log()
+        return {"dynamics": (surprise * stop_gradient(prior.std)).sum(-1) * (1 - steps.first)}
+
+
+def _draw(distribution: Any, noise: Noise | None) -> Tensor:
+    stoch: Tensor = distribution.sample(noise) if noise else distribution.mode()
+    return stoch.reshape(len(stoch), -1)
