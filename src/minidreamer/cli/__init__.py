@@ -1,0 +1,33 @@
+"""The `minidreamer` command. Each command imports what it needs, so that `--help` is quick."""
+
+import sys
+
+import typer
+
+from minidreamer.cli import bench, results, training
+from minidreamer.errors import UserError
+
+app = typer.Typer(
+    help="Train an agent inside a learned model of its environment.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+for command in (
+    training.train,
+    training.resume,
+    results.evaluate,
+    training.check,
+    bench.bench,
+):
+    app.command()(command)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="minidreamer")
+    except UserError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(1)

@@ -1,0 +1,24 @@
+"""The arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+Target = Annotated[
+    str, Argument(metavar="TARGET", help="A task preset, a Gymnasium id, or module:callable.")
+]
+RunName = Annotated[str, Argument(metavar="RUN", help="A run folder, or pretrained:NAME.")]
+Preset = Annotated[str | None, Option(metavar="NAME", help="Settings to start from.")]
+ConfigFile = Annotated[Path | None, Option(metavar="FILE", help="TOML settings, over the preset.")]
+Settings = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting, over the file.")
+]
+EnvArgs = Annotated[
+    list[str] | None,
+    Option("--env-arg", metavar="KEY=VALUE", help="A keyword argument for the environment."),
+]
+StepLimit = Annotated[int | None, Option(metavar="N", help="Simulator steps for the whole run.")]
+Minutes = Annotated[float | None, Option(metavar="M", help="Training time for the whole run.")]
+Device = Annotated[Literal["cpu", "cuda"] | None, Option(help="Where updates run.")]
+AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
