@@ -46,10 +46,28 @@ def run(names: Sequence[str], device: str = "cpu") -> dict[str, dict[str, float]
 
 def matrix_rate(device: str) -> float:
     """The best GFLOP/s of the BLAS library in a large float32 product."""
-    size = 2048
+    size = 2048 if device == "cpu" else 8192
     x = np.ones((size, size), np.float32)
     out = np.empty_like(x)
-    return 2 * size**3 / min(_times(lambda: np.matmul(x, x, out=out), seconds=1)) / 1e9
+    call = (lambda: np.matmul(x, x, out=out)) if device == "cpu" else _cuda_product(x)
+    return 2 * size**3 / min(_times(call, seconds=1)) / 1e9
+
+
+def _cuda_product(square: np.ndarray) -> Callable[[], object]:
+    """A call that multiplies as compiled programs do, in TF32, and waits for the result."""
+    from minidreamer.autograd.device import load_cupy
+    from minidreamer.compiler.cuda.cublas import Branch
+    from minidreamer.compiler.views import View
+
+    cupy, branch, size = load_cupy(), Branch(), len(square)
+    x, out = cupy.asarray(square), cupy.asarray(square)
+    views = [View.whole(shape) for shape in ((size, 1, size), (1, size, size), (size, 1, size))]
+
+    def call() -> None:
+        branch.multiply(views, [x.data.ptr, x.data.ptr, out.data.ptr])
+        cupy.cuda.runtime.deviceSynchronize()
+
+    return call
 
 
 def random_steps(spec: Spec, length: int, batch: int, seed: int = 0) -> Steps[np.ndarray]:
@@ -64,6 +82,7 @@ def random_steps(spec: Spec, length: int, batch: int, seed: int = 0) -> Steps[np
 
 def measure(name: str, device: str, started: float) -> dict[str, float]:
     from minidreamer.agent import Learner
+    from minidreamer.compiler.cuda.schedule import Schedule
     from minidreamer.compiler.kernel import matrix_flop
     from minidreamer.config import read_preset, resolve
 
@@ -94,6 +113,7 @@ def measure(name: str, device: str, started: float) -> dict[str, float]:
         "parameters": learner.parameter_count,
         "gflop": matrix_flop(program.plan.steps) / 1e9,
         "peak_rss_mb": peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024),
+        "cuda_launches": Schedule(program.plan).launch_count,
     }
 
 

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 from minidreamer.autograd import functions as fn
 from minidreamer.autograd import primitives as ops
 from minidreamer.autograd import tracing
+from minidreamer.autograd.device import moved, together
 
 Shape: TypeAlias = tuple[int, ...]
 Operand: TypeAlias = "Tensor | float | NDArray[Any]"
@@ -59,7 +60,7 @@ class Tensor:
         operands = tuple([x.read() for x in inputs])
         data = None
         if tracing.active.get() is None:
-            data = op.forward(*[x.array() for x in operands], *params)
+            data = op.forward(*together([x.array() for x in operands]), *params)
         return Tensor.node(op, shape, operands, params, data)
 
     def read(self) -> Tensor:
@@ -74,7 +75,14 @@ class Tensor:
         return data
 
     def numpy(self) -> NDArray[np.float32]:
-        return np.array(self.array())
+        return np.array(moved(self.array(), "cpu"))
+
+    def to(self, device: str) -> Tensor:
+        """The same values on "cpu" or "cuda". Under `jit` it does nothing."""
+        x = self.read()
+        if tracing.active.get() is not None:
+            return x
+        return Tensor.node(ops.IDENTITY, x.shape, (x, x), data=moved(x.array(), device))
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
         return np.asarray(self.numpy(), dtype)
@@ -142,16 +150,16 @@ class Tensor:
     def __abs__(self) -> Tensor:
         return fn.where(self > 0, self, -self)
 
-    def __lt__(self, other: Operand) -> Tensor:
+    def __lt__(self, other: Operand) -> Tensor:  # type: ignore[misc]
         return fn.elementwise(ops.LESS, self, other)
 
-    def __gt__(self, other: Operand) -> Tensor:
+    def __gt__(self, other: Operand) -> Tensor:  # type: ignore[misc]
         return fn.elementwise(ops.LESS, other, self)
 
-    def __le__(self, other: Operand) -> Tensor:
+    def __le__(self, other: Operand) -> Tensor:  # type: ignore[misc]
         return (self < other) + self.equal(other)
 
-    def __ge__(self, other: Operand) -> Tensor:
+    def __ge__(self, other: Operand) -> Tensor:  # type: ignore[misc]
         return (self > other) + self.equal(other)
 
     def equal(self, other: Operand) -> Tensor:
@@ -233,7 +241,7 @@ class Tensor:
         return self.transpose(*order)
 
     @property
-    def T(self) -> Tensor:  # noqa: N802
+    def T(self) -> Tensor:
         return self.transpose(*reversed(range(self.ndim)))
 
     def broadcast_to(self, shape: Shape) -> Tensor:

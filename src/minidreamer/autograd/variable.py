@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from minidreamer.autograd import primitives as ops
 from minidreamer.autograd import tracing
+from minidreamer.autograd.device import DeviceError, device_of, moved
 from minidreamer.autograd.functions import as_tensor
 from minidreamer.autograd.tensor import Operand, Tensor
 
@@ -16,10 +17,10 @@ from minidreamer.autograd.tensor import Operand, Tensor
 class Variable(Tensor):
     """A tensor whose value `assign` replaces. Results computed from the old value keep it.
 
-    Its storage never moves, because compiled functions read and write it directly.
+    Compiled functions read and write its storage directly, so once one does it is `anchored`.
     """
 
-    __slots__ = ("_snapshot", "_snapshot_epoch", "storage")
+    __slots__ = ("_snapshot", "_snapshot_epoch", "anchored", "storage")
 
     epoch: ClassVar[int] = 0  # advances whenever compiled code may have changed a variable
     storage: Any
@@ -29,6 +30,7 @@ class Variable(Tensor):
             raise RuntimeError("Make variables before calling a `jit` function, not inside it.")
         super().__init__(data, dtype)
         self.storage, self.data = self.data, None
+        self.anchored = False
         self._snapshot: Tensor | None = None
         self._snapshot_epoch = 0
 
@@ -52,5 +54,16 @@ class Variable(Tensor):
             trace.assigned[self] = new
             trace.values.pop(self, None)
         else:
-            self.storage[...] = new.array()
+            self.storage[...] = moved(new.array(), device_of(self.storage))
             self._snapshot = None
+
+    def move(self, device: str) -> None:
+        """Keep the value on "cpu" or "cuda" from now on."""
+        if (here := device_of(self.storage)) == device:
+            return
+        if self.anchored:
+            raise DeviceError(
+                f"A function compiled for {here!r} uses this variable, so it cannot move to "
+                f"{device!r}. Make one model for each device, and copy the values with `assign`."
+            )
+        self.storage, self._snapshot = moved(self.storage, device), None

@@ -10,12 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from minidreamer.autograd import Variable
 from minidreamer.compiler.kernel import Step
 from minidreamer.compiler.views import View
-
-
-class DeviceError(RuntimeError):
-    """The device that was asked for cannot be used. The message says what to do."""
 
 
 @dataclass
@@ -25,6 +22,11 @@ class Plan:
     steps: list[Step]
     inputs: list[View]
     outputs: list[View]
+
+    @property
+    def variables(self) -> set[Variable]:
+        """Those that the steps read or write. `jit` moves them to the device before it builds."""
+        return {view.buffer.variable for step in self.steps for view in step.views} - {None}
 
 
 class Program(ABC):

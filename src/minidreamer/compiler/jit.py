@@ -11,7 +11,8 @@ from typing import Any, Generic, TypeVar
 import numpy as np
 
 from minidreamer.autograd import Tensor, Variable, primitives, tracing
-from minidreamer.compiler.backend import DeviceError, Plan, Program
+from minidreamer.autograd.device import moved, require_known
+from minidreamer.compiler.backend import Plan, Program
 from minidreamer.compiler.fusion import fuse
 from minidreamer.compiler.graph import simplify
 from minidreamer.compiler.layout import layout
@@ -26,7 +27,7 @@ class Compiled(Generic[Result]):
     def __init__(self, function: Callable[..., Result], device: str) -> None:
         functools.update_wrapper(self, function)
         self._function = function
-        self._build = backend(device)
+        self._device, self._backend = device, backend(device)
         self._programs: dict[Hashable, tuple[Program, Hashable]] = {}
 
     def __get__(self, instance: Any, owner: Any = None) -> Callable[..., Result]:
@@ -37,7 +38,7 @@ class Compiled(Generic[Result]):
             return self._function(*args, **kwargs)
         leaves: list[Any] = []
         program, structure = self._lookup(_flatten((args, kwargs), leaves))
-        program.run([x.array() if isinstance(x, Tensor) else x for x in leaves])
+        program.run([moved(x.array(), "cpu") if isinstance(x, Tensor) else x for x in leaves])
 
         def output(number: int, shape: tuple[int, ...]) -> Tensor:
             return Tensor.node(primitives.COMPILED, shape, data=program.output(number))
@@ -60,6 +61,15 @@ class Compiled(Generic[Result]):
                 plan, structure = self._trace(signature)
                 self._programs[signature] = self._build(plan), structure
         return self._programs[signature]
+
+    def _build(self, plan: Plan) -> Program:
+        variables = plan.variables
+        for variable in variables:
+            variable.move(self._device)
+        program = self._backend(plan)
+        for variable in variables:
+            variable.anchored = True
+        return program
 
     def _trace(self, signature: Hashable) -> tuple[Plan, Hashable]:
         shapes = []
@@ -86,17 +96,23 @@ def jit(function: Callable[..., Result], device: str = "cpu") -> Compiled[Result
     """Compile a function of tensors, with any gradients and assignments inside it.
 
     Tensors and arrays, also within tuples, lists and dicts, are inputs. Any other argument must be
-    hashable, and each new value of it compiles the function again.
+    hashable, and each new value of it compiles the function again. The variables that it uses move
+    to the device, "cpu" or "cuda", and stay there. Its results are on the host.
     """
     return Compiled(function, device)
 
 
 def backend(device: str) -> Callable[[Plan], Program]:
+    """Raises `DeviceError` now, and not at the first call, if the device cannot be used."""
+    require_known(device)
     if device == "cpu":
         from minidreamer.compiler.cpu.program import CpuProgram
 
         return CpuProgram
-    raise DeviceError(f"Unknown device {device!r}: use 'cpu'.")
+    from minidreamer.compiler.cuda.program import CudaProgram, branches
+
+    branches()
+    return CudaProgram
 
 
 def _flatten(tree: Any, leaves: list[Any], variables: bool = False) -> Hashable:
@@ -108,7 +124,8 @@ def _flatten(tree: Any, leaves: list[Any], variables: bool = False) -> Hashable:
         return dict, tuple(tree), tuple(_flatten(x, leaves, variables) for x in tree.values())
     if isinstance(tree, tuple | list):
         return type(tree), None, tuple(_flatten(x, leaves, variables) for x in tree)
-    return None, type(tree), tree
+    kind: type = type(tree)
+    return None, kind, tree
 
 
 def _unflatten(structure: Any, leaf: Callable[[int, tuple[int, ...]], Tensor]) -> Any:

@@ -1,0 +1,61 @@
+"""Arrays on the host (NumPy) or on a GPU (CuPy). NumPy's functions dispatch to either."""
+
+import functools
+import importlib
+from typing import Any
+
+import numpy as np
+
+from minidreamer.errors import UserError
+
+INSTALL = "pip install 'minidreamer[cuda]'"
+
+
+class DeviceError(UserError):
+    """The device that was asked for cannot be used. The message says what to do."""
+
+
+@functools.cache
+def load_cupy() -> Any:
+    try:
+        cupy = importlib.import_module("cupy")
+    except ImportError as error:
+        raise DeviceError(
+            f"The device 'cuda' needs CuPy: run {INSTALL}, or use --device cpu."
+        ) from error
+    try:
+        cupy.cuda.runtime.getDeviceCount()  # raises if there is none
+    except RuntimeError as error:
+        raise DeviceError(
+            f"CuPy finds no GPU ({error}). Check that `nvidia-smi` lists one, with a driver for "
+            "the CUDA version of your CuPy, or use --device cpu."
+        ) from error
+    return cupy
+
+
+def require_known(device: str) -> None:
+    if device not in ("cpu", "cuda"):
+        raise DeviceError(f"Unknown device {device!r}: use 'cpu' or 'cuda'.")
+
+
+def device_of(array: Any) -> str:
+    return "cuda" if hasattr(array, "__cuda_array_interface__") else "cpu"
+
+
+def moved(array: Any, device: str) -> Any:
+    """The array itself if it is on that device, or else a copy there."""
+    if device_of(array) == device:
+        return array
+    require_known(device)
+    return array.get() if device == "cpu" else load_cupy().asarray(array, order="C")
+
+
+def together(arrays: list[Any]) -> list[Any]:
+    """If any operand is on the GPU, the others follow it."""
+    if all(device_of(array) == "cpu" for array in arrays):
+        return arrays
+    return [np.broadcast_to(moved(_unrepeated(x), "cuda"), x.shape) for x in arrays]
+
+
+def _unrepeated(array: Any) -> Any:
+    return array[tuple(slice(None if stride else 1) for stride in array.strides)]

@@ -1,0 +1,159 @@
+"""Check a real GPU: `python -m minidreamer.gpu_check`. It needs no simulator and no LLVM."""
+
+import sys
+import time
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from minidreamer import bench, nn
+from minidreamer.agent import Learner
+from minidreamer.autograd import Generator, Tensor, grad, maximum
+from minidreamer.compiler.jit import backend, jit
+from minidreamer.config import Table, nest, read_preset, resolve
+from minidreamer.errors import UserError
+from minidreamer.spec import Spec, Steps
+
+EXACT, TF32 = 1e-4, 1e-2  # tolerances without and with matrix products
+QUICK_LEARNER = {
+    "world.deter": 32,
+    "world.hidden": 32,
+    "world.stoch": 8,
+    "world.optimizer.rate": 2e-3,
+    "behavior.discount": 0.5,
+    "behavior.actor": [32],
+    "behavior.critic": [32, 32],
+    "behavior.actor_optimizer.rate": 2e-3,
+    "behavior.critic_optimizer.rate": 2e-3,
+}
+
+
+class CheckError(Exception):
+    """The GPU gave a wrong result."""
+
+
+def kernels() -> str:
+    """Rows of every kind, products in every orientation, and NaN."""
+
+    def rows(x: Tensor) -> list[Tensor]:
+        broken = maximum((x - 3).log(), 0)
+        sums = [nn.softmax(x), x.sum(0), x.max(1), x.square().sum(), x[..., :3].tanh().sum(-1)]
+        return [*sums, x.exp().equal(x.exp().max(-1, keepdims=True)), nn.is_finite(broken)]
+
+    def products(x: Tensor, w: Tensor) -> list[Tensor]:
+        blocks, flat = x.block_matmul(w), x[:, 0] @ w[0]
+        return [blocks, flat, *grad(blocks.square().sum() + flat.square().sum(), [x, w])]
+
+    rng = np.random.default_rng(0)
+    x, w = Tensor(rng.normal(size=(70, 3, 300))), Tensor(rng.normal(size=(3, 300, 17)))
+    errors = _both_ways(rows, [x], EXACT), _both_ways(products, [x, w], TF32)
+    return "largest errors {:.1e} in rows and {:.1e} in products".format(*errors)
+
+
+def noise() -> str:
+    generator, twin = Generator(1), Generator(1)
+    draw = jit(lambda: generator.next().uniform((1000,)), "cuda")
+    first, second = draw().numpy(), draw().numpy()
+    if np.array_equal(first, second):
+        raise CheckError("two replays drew the same noise")
+    _compare("noise", [first, second], [twin.next().uniform((1000,)).numpy() for _ in range(2)], 0)
+    return "two replays differ, and both have the CPU's bits"
+
+
+def updates() -> str:
+    errors = [update_error(table) for table in ({}, read_preset("dreamerv3-1m"))]
+    return "largest errors {:.1e} by default and {:.1e} in dreamerv3-1m".format(*errors)
+
+
+def update_error(table: Table, tolerance: float = 5 * TF32) -> float:
+    """The GPU's state after one update goes to the CPU, and both make the next."""
+    config, spec = resolve(table), Spec(11, 2, (3,))
+    gpu, cpu = (Learner(spec, config.world, config.behavior, device="cuda") for _ in range(2))
+    steps = bench.random_steps(spec, length=5, batch=16)
+    latent = np.zeros((16, gpu.latent_size), np.float32)
+    gpu.track(Steps(*[column[0] for column in steps]))
+    gpu.start_update(steps, latent).result()
+    cpu.load(gpu.state())  # it only runs eagerly, so its variables stay on the host
+    _, metrics = gpu.start_update(steps, latent).result()
+    _, cpu_metrics = cpu.trainer.update(Steps(*map(Tensor, steps)), Tensor(latent))
+    # Where a gradient is only rounding error, Adam still takes a whole step, in either direction.
+    for (name, weight), expected in zip(gpu.weights().items(), cpu.weights().values(), strict=True):
+        _compare(name, weight, expected, max(tolerance, TF32))
+    return max(_compare(name, metrics[name], x, tolerance) for name, x in cpu_metrics.items())
+
+
+def learning(device: str = "cuda", count: int = 600) -> str:
+    """Each step pays for an action near the two readings seen before it."""
+    config, spec, batch = resolve(nest(QUICK_LEARNER)), Spec(2, 2), 32
+    learner = Learner(spec, config.world, config.behavior, device=device)
+    actor, rng = learner.actor(batch, explore=True), np.random.default_rng(0)
+    misses = []
+    for _ in range(count):
+        readings = rng.uniform(-0.8, 0.8, (3, batch, 2)).astype(np.float32)
+        actions, (first, terminal) = np.zeros_like(readings), np.zeros((2, 3, batch), np.float32)
+        rewards, first[0] = np.zeros_like(first), 1
+        for t in range(2):
+            actions[t + 1], _ = actor(readings[t], actions[t], first[t])
+            rewards[t + 1] = -np.square(actions[t + 1] - readings[t]).sum(-1)
+        steps = Steps(readings, actions, rewards, first, terminal)
+        for step in zip(*steps, strict=True):
+            learner.track(Steps(*step))
+        learner.start_update(steps, np.zeros((batch, learner.latent_size), np.float32)).result()
+        misses.append(-rewards[1:].mean())
+    before, after = np.mean(misses[:10]), np.mean(misses[-10:])
+    summary = f"the squared miss went from {before:.2f} to {after:.2f} in {count} updates"
+    if not after < before / 3:
+        raise CheckError(summary)
+    return summary
+
+
+def speed() -> str:
+    result = bench.run(["dreamerv3-1m"], "cuda")["dreamerv3-1m"]
+    milliseconds, launches = result["seconds"] * 1e3, result["cuda_launches"]
+    return f"a dreamerv3-1m update takes {milliseconds:.1f} ms, in {launches:,} launches"
+
+
+def _both_ways(
+    function: Callable[..., list[Tensor]], inputs: list[Tensor], tolerance: float
+) -> float:
+    """The largest error against NumPy, of the function compiled and of it run eagerly on CuPy."""
+    with np.errstate(invalid="ignore"):
+        expected = function(*inputs)
+    compiled, eager = jit(function, "cuda")(*inputs), function(*[x.to("cuda") for x in inputs])
+    return max(
+        _compare(f"{way} result {number} of {function.__name__}", x, expected[number], tolerance)
+        for way, results in (("compiled", compiled), ("eager", eager))
+        for number, x in enumerate(results)
+    )
+
+
+def _compare(what: str, actual: ArrayLike, expected: ArrayLike, tolerance: float) -> float:
+    """The largest difference, as a share of the largest expected value if that is above 1."""
+    actual, expected = np.asarray(actual), np.asarray(expected)
+    error = float(np.abs(actual - expected).max() / max(np.abs(expected).max(), 1))
+    if not error <= tolerance:
+        raise CheckError(f"{what} differs from the CPU's by {error:.2g}")
+    return error
+
+
+def main() -> int:
+    try:
+        backend("cuda")
+    except UserError as error:
+        print(error, file=sys.stderr)
+        return 1
+    failures = 0
+    for check in (kernels, noise, updates, learning, speed):
+        start = time.perf_counter()
+        try:
+            verdict, detail = "ok", check()
+        except CheckError as error:
+            verdict, detail, failures = "FAILED", str(error), failures + 1
+        seconds = time.perf_counter() - start
+        print(f"{check.__name__:<9}{verdict:<7}{seconds:4.0f} s  {detail}", flush=True)
+    return int(failures > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,116 @@
+"""Every preset, a whole run and the GPU check."""
+
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import fake_cublas
+import numpy as np
+import nvrtc
+import pytest
+
+import minidreamer
+from minidreamer import bench, gpu_check
+from minidreamer.agent import Learner
+from minidreamer.autograd import Generator
+from minidreamer.compiler import jit
+from minidreamer.compiler.cuda import source
+from minidreamer.compiler.cuda.schedule import Schedule
+from minidreamer.config import merge, nest, preset_names, read_preset, resolve
+from minidreamer.spec import Spec
+
+SMALL = {
+    "world.deter": 16,
+    "world.hidden": 12,
+    "world.stoch": 4,
+    "world.layers": 1,
+    "world.bins": 15,
+    "behavior.horizon": 2,
+    "behavior.actor": [8],
+    "behavior.critic": [8],
+    "behavior.bins": 15,
+}
+
+
+def schedules(preset):
+    """Of an update and of a policy step, at the preset's own sizes."""
+    config, spec = resolve(read_preset(preset)), Spec(376, 17, (5,) * (preset == "discrete"))
+    learner = Learner(spec, config.world, config.behavior)
+    trainer, generator = learner.trainer, Generator(0)
+    steps = bench.random_steps(spec, config.replay.length, config.replay.batch)
+    latent = np.zeros((config.replay.batch, learner.latent_size))
+    act = jit(lambda *inputs: learner.networks.act(*inputs, generator.next()))
+    acting = act.plan(latent, steps.readings[0], steps.action[0], steps.first[0])
+    return Schedule(jit(trainer.update).plan(steps, latent)), Schedule(acting)
+
+
+def module(*schedules):
+    launches = [x for schedule in schedules for each in schedule.rounds for x in each.launches]
+    return source.print_module([launch.tasks for launch in launches])[0]
+
+
+@pytest.mark.parametrize("preset", preset_names())
+def test_every_kernel_compiles(preset):
+    nvrtc.library()
+    code = module(*schedules(preset))
+
+    def log(architecture):
+        return nvrtc.compile_source(code, architecture, "--Ofast-compile=max")[1]
+
+    with ThreadPoolExecutor() as threads:
+        assert list(threads.map(log, ["sm_75", "sm_90"])) == ["", ""]
+
+
+def test_the_launches_of_dreamerv3_are_few_and_lean():
+    update, acting = schedules("dreamerv3-1m")
+    assert update.launch_count < 2500
+    ptx, _ = nvrtc.compile_source(module(acting), "sm_90")
+    assert "ld.global" in ptx
+    assert not re.search(r"\.local|ld\.global\.nc", ptx)  # no copied parameters, no stale reads
+
+
+@pytest.mark.parametrize("preset", preset_names())
+def test_an_update_agrees_with_numpy(preset):
+    gpu_check.update_error(merge(read_preset(preset), nest(SMALL)), tolerance=1e-4)
+
+
+def test_a_run_moves_between_devices(tmp_path):
+    settings = SMALL | {
+        "replay.batch": 4,
+        "training.random_steps": 64,
+        "training.steps_per_update": 32,
+        "training.eval_episodes": 1,
+        "training.eval_length": 5,
+    }
+    run = {"target": "Pendulum-v1", "steps": 192, "settings": settings}
+    gpu, cpu = (minidreamer.train(**run, device=x, out=tmp_path / x) for x in ("cuda", "cpu"))
+    observation, _ = gpu.make_env().reset(seed=0)
+    np.testing.assert_allclose(gpu.policy()(observation), cpu.policy()(observation), atol=1e-3)
+
+    config = tmp_path / "cpu" / "config.toml"
+    config.write_text(config.read_text().replace('device = "cpu"', 'device = "cuda"'))
+    assert minidreamer.resume(tmp_path / "cpu", steps=256).config.training.device == "cuda"
+
+
+def test_the_gpu_check_passes_with_tf32_products(monkeypatch):
+    monkeypatch.setattr(fake_cublas, "tf32", True)
+    gpu_check.kernels()
+    gpu_check.noise()
+
+
+def test_the_matrix_rate_times_a_product(monkeypatch):
+    calls = []
+    monkeypatch.setattr(fake_cublas, "cublasSgemm_v2", lambda *call: calls.append(call[3:6]))
+    bench._cuda_product(np.ones((8, 8), np.float32))()
+    assert calls == [(8, 8, 8)]
+
+
+def test_the_gpu_check_fails_on_a_wrong_kernel(monkeypatch):
+    monkeypatch.setitem(source.EXPRESSIONS, "maximum", "{0} > {1} ? {0} : {1}")  # loses NaN
+    with pytest.raises(gpu_check.CheckError, match="compiled result 6 of rows"):
+        gpu_check.kernels()
+
+
+def test_the_gpu_checks_task_is_learned_but_not_at_once():
+    gpu_check.learning("cpu")
+    with pytest.raises(gpu_check.CheckError):
+        gpu_check.learning("cpu", count=12)
