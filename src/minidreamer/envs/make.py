@@ -78,6 +78,8 @@ def make_env(settings: EnvSettings, factory: EnvFactory | None = None) -> Env:
 
 
 def _find_factory(settings: EnvSettings) -> EnvFactory:
+    if not settings.id:
+        raise UserError("This run learned from logged data alone, and names no environment.")
     module, _, name = settings.id.rpartition(":")
     if module.endswith(".py") or name.endswith(".py"):
         raise UserError(f"{settings.id} names a file. For ./my_env.py, write my_env:MyEnv.")

@@ -58,7 +58,8 @@ class Trainer:
         self.metrics: Mapping[str, float] = {}  # of the last update
 
     def _require_memory(self) -> int:
-        limit = (self.config.training.steps or math.inf) / self.config.env.action_repeat
+        steps = None if self.config.data.path else self.config.training.steps
+        limit = (steps or math.inf) / self.config.env.action_repeat
         needed = int(min(self.config.replay.capacity, limit)) * self.step_bytes
         free = psutil.virtual_memory().available
         if needed > free:
@@ -75,8 +76,7 @@ class Trainer:
             self._unlearned += count
         due, self._unlearned = divmod(self._unlearned, settings.steps_per_update)
         for _ in range(int(due) - 1):
-            with self._updating():
-                pass
+            self.update()
         with self._updating() if due else nullcontext():
             steps = self.collector.step(self._action)
         self.learner.track(steps)
@@ -84,6 +84,10 @@ class Trainer:
         if self.replay.added < settings.random_steps:
             self._action = self.interface.actions.random(count, self._rng)
         self.replay.add(steps, latent)
+
+    def update(self) -> None:
+        with self._updating():
+            pass
 
     @contextmanager
     def _updating(self) -> Iterator[None]:
