@@ -17,6 +17,8 @@ from minidreamer.autograd import (
     where,
 )
 from minidreamer.autograd.gradient import ancestors
+from minidreamer.nn.convolutions import convolve, convolve_transposed
+from pictures import plain_convolution, plain_transposed_convolution
 
 
 def same(function):
@@ -71,6 +73,16 @@ CASES = {
         [(2, 3)],
         lambda x: stack([stack([x, -x], -1)] * 2),
         lambda x: np.stack([np.stack([x, -x], -1)] * 2),
+    ),
+    "convolution": (
+        [(2, 6, 4, 3), (4, 4, 3, 2)],
+        lambda x, kernel: convolve(x, kernel, 2, 1),
+        lambda x, kernel: plain_convolution(x, kernel, 2, 1),
+    ),
+    "transposed convolution": (
+        [(2, 3, 2, 2), (4, 4, 3, 2)],
+        lambda x, kernel: convolve_transposed(x, kernel, 2, 1),
+        lambda x, kernel: plain_transposed_convolution(x, kernel, 2, 1),
     ),
     "surrogate": ([(5,)], lambda x: straight_through(stop_gradient(x) * x, x * x), np.square),
 }

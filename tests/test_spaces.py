@@ -97,8 +97,8 @@ def test_minigrid_loses_its_text_and_keeps_its_codes():
     ("spaces", "message"),
     [
         (
-            {"observation_space": Dict(camera=Box(0, 255, (3, 48, 64), np.uint8))},
-            r"observation\['camera'\] is an image of shape \(3, 48, 64\)",
+            {"observation_space": Dict(camera=Box(0, 255, (2, 3, 48, 64), np.uint8))},
+            r"observation\['camera'\] is an image of shape \(2, 3, 48, 64\)",
         ),
         (
             {"observation_space": Dict(items=Sequence(Discrete(2)))},

@@ -40,8 +40,9 @@ def configure(
     if base:
         return resolved
     with closing(make_env(resolved.env, _factory(target))) as env:
-        is_discrete = not Interface.of(env, resolved.env.readings).spec.continuous
-    return resolve(read_preset("discrete"), *over) if is_discrete else resolved
+        spec = Interface.of(env, resolved.env.readings).spec
+    fitting = {"discrete": not spec.continuous, "pixels": spec.image}
+    return resolve(*[read_preset(name) for name, fits in fitting.items() if fits], *over)
 
 
 def train(

@@ -19,7 +19,7 @@ class Batch(NamedTuple):
 
 def step_bytes(settings: ReplaySettings, spec: Spec, latent_size: int) -> int:
     latent_bytes = np.dtype(settings.latent_dtype).itemsize * latent_size
-    return 4 * (spec.readings + spec.actions + 3) + latent_bytes
+    return 4 * (spec.numbers + spec.actions + 3) + spec.pixels + latent_bytes
 
 
 class Replay:
@@ -31,11 +31,14 @@ class Replay:
         self._streams = streams
         self._batch = settings.batch
         self._offsets = streams * np.arange(settings.length)[:, None]
-        shapes = [(spec.readings,), (spec.actions,), (), (), ()]
+        shapes = [(spec.numbers,), (spec.actions,), (), (), ()]
         self._steps = Steps(*(np.zeros((self.capacity, *shape), np.float32) for shape in shapes))
         self._latents = np.zeros((self.capacity, latent_size), settings.latent_dtype)
         self.latent_bytes = self._latents[0].nbytes
         self._columns = self._steps._asdict() | {"latent": self._latents}
+        self._numbers = spec.numbers
+        if spec.image:
+            self._columns["pixels"] = np.zeros((self.capacity, spec.pixels), np.uint8)
 
     @property
     def oldest(self) -> int:
@@ -50,7 +53,9 @@ class Replay:
         """One step of every stream: steps [N, ...], latent [N, latent]."""
         start = self.added % self.capacity
         slots = slice(start, start + self._streams)
-        for column, values in zip(self._columns.values(), (*steps, latent), strict=True):
+        numbers, pixels = steps.readings[:, : self._numbers], steps.readings[:, self._numbers :]
+        parts = (numbers, *steps[1:], latent, pixels)
+        for column, values in zip(self._columns.values(), parts, strict=False):
             column[slots] = values
         self.added += self._streams
 
@@ -61,7 +66,16 @@ class Replay:
         before = starts - self._streams
         latent = self._latents[before % self.capacity].astype(np.float32, copy=False)
         latent[before < self.oldest] = 0
-        return Batch(Steps(*(column.take(slots, 0) for column in self._steps)), latent, slots)
+        return Batch(self.gather(slots), latent, slots)
+
+    def gather(self, slots: NDArray[np.int64]) -> Steps[Floats]:
+        """Readings that are only pixels stay bytes, which a program converts as it takes them."""
+        steps = Steps(*(column.take(slots, 0) for column in self._steps))
+        if "pixels" not in self._columns:
+            return steps
+        pixels = self._columns["pixels"].take(slots, 0)
+        readings = np.concatenate([steps.readings, pixels], -1) if self._numbers else pixels
+        return steps._replace(readings=readings)
 
     def refresh(self, batch: Batch, latents: Floats) -> None:
         """Store newer latents [T, B, latent] for a batch. Call it before the next `add`."""

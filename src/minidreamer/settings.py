@@ -56,6 +56,10 @@ class WorldSettings(Section):
     """Width of the hidden layers."""
     layers: int = Field(2, ge=1)
     """Hidden layers of the encoder, and of the decoder."""
+    convolutions: Literal["strided", "pooled"] = "strided"
+    """The image networks: PlaNet's 4×4 kernels of stride 2, or DreamerV3's 5×5 with pooling."""
+    channels: tuple[PositiveInt, ...] = Field((8, 16, 32, 64), min_length=1)
+    """Channels of the image encoder's layers, each of which halves the image's side."""
     prior_layers: int = Field(1, ge=0)
     """Hidden layers of the prior."""
     head_layers: int = Field(1, ge=0)
@@ -74,6 +78,8 @@ class WorldSettings(Section):
     """KL divergence below which it gives no gradient."""
     reconstruction_weight: float = Field(30.0, ge=0)
     """Weight of the squared error, summed over readings."""
+    image_weight: float = Field(1.0, ge=0)
+    """Weight of the squared error, summed over pixels that run from 0 to 1."""
     reward_weight: float = Field(1.0, ge=0)
     """Weight of the reward loss."""
     continue_weight: float = Field(1.0, ge=0)
@@ -83,6 +89,11 @@ class WorldSettings(Section):
     representation_weight: float = Field(0.1, ge=0)
     """Weight of the KL divergence that trains the posterior."""
     optimizer: OptimizerSettings = OptimizerSettings()
+
+    @property
+    def code_size(self) -> int:
+        """Numbers in a learned stochastic latent."""
+        return self.stoch * (self.classes if self.latent == "categorical" else 1)
 
     @model_validator(mode="after")
     def _blocks_fit(self) -> Self:

@@ -1,14 +1,20 @@
 """The arrays that pass between environments, replay and the agent."""
 
+import math
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
 Array = TypeVar("Array")
 
+BRIGHTEST = 255  # of a pixel
+
 
 @dataclass(frozen=True)
 class Spec:
     """An environment as the agent sees it: one vector of readings in, one action vector out.
+
+    With an `image` of shape (height, width, channels), the readings end with its pixels, which are
+    whole numbers from 0 to 255. The readings before them are the `numbers`.
 
     An action vector holds `continuous` values in [-1, 1], then a one-hot block for each entry
     of `discrete`, which gives its number of choices.
@@ -17,6 +23,15 @@ class Spec:
     readings: int
     continuous: int = 0
     discrete: tuple[int, ...] = ()
+    image: tuple[int, ...] = ()
+
+    @property
+    def pixels(self) -> int:
+        return math.prod(self.image) if self.image else 0
+
+    @property
+    def numbers(self) -> int:
+        return self.readings - self.pixels
 
     @property
     def actions(self) -> int:

@@ -13,6 +13,7 @@ from minidreamer.autograd.device import device_of
 from minidreamer.compiler import DeviceError, jit
 from minidreamer.compiler.cuda import cublas
 from minidreamer.compiler.cuda.schedule import Schedule
+from pictures import every_convolution
 from random_graphs import random_program
 
 
@@ -53,6 +54,12 @@ def test_random_graphs_run_eagerly_on_the_device(seed):
     results = function(*[x.to("cuda") for x in inputs])
     assert device_of(results[0].array()) == "cuda"
     assert_close([*results, *variables], [*twin(*inputs), *twin_variables])
+
+
+def test_convolutions_and_their_gradients():
+    function, images = every_convolution(), normal(3, 8, 12, 3)
+    check(function, images)
+    assert_close(function(images.to("cuda")), every_convolution()(images))
 
 
 def test_reductions_of_every_width_and_direction():

@@ -165,3 +165,32 @@ def dilate(x: Tensor, axis: int, step: int) -> Tensor:
     spread = stack([x] + [full(x.shape, 0)] * (step - 1), axis + 1)
     spread = spread.reshape(*x.shape[:axis], -1, *x.shape[axis + 1 :])
     return spread.slice(axis, range(spread.shape[axis] - step + 1))
+
+
+def pad(x: Tensor, axis: int, before: int, after: int) -> Tensor:
+    """Zeros at both ends of `axis`."""
+    shape = (*x.shape[:axis], before + x.shape[axis] + after, *x.shape[axis + 1 :])
+    return scatter({before: x}, axis, shape)
+
+
+def windows(x: Tensor, axis: int, size: int, step: int) -> Tensor:
+    """Overlapping runs of `size` entries, `step` apart: `axis` becomes [count, size]."""
+    count, rest = divmod(x.shape[axis] - size + step, step)
+    if count < 1 or rest or size % step:
+        raise ValueError(f"Windows of {size}, {step} apart, do not tile {x.shape[axis]} entries.")
+    shape = (*x.shape[:axis], count, size, *x.shape[axis + 1 :])
+    return tensor.Tensor.apply(ops.WINDOWS, shape, (x,), axis, size, step)
+
+
+def fold(x: Tensor, axis: int, step: int) -> Tensor:
+    """The transpose of `windows`: lay the runs [count, size] `step` apart and add them up."""
+    (count, size), overlap = x.shape[axis : axis + 2], x.shape[axis + 1] // step - 1
+    padded = pad(x, axis, overlap, overlap)
+    layers = [
+        padded.slice(axis, range(overlap - i, 2 * overlap + count - i)).slice(
+            axis + 1, range(i * step, (i + 1) * step)
+        )
+        for i in range(overlap + 1)
+    ]
+    total = sum(layers[1:], layers[0]).reshape(*x.shape[:axis], -1, *x.shape[axis + 2 :])
+    return tensor.Tensor.apply(ops.FOLD, total.shape, (total, x), axis, size, step)

@@ -127,7 +127,10 @@ def _weight_gradient(uses: list[Use]) -> Iterator[Tensor]:
     for group in _by_shape(uses):
         x = fn.concat([use.result.inputs[0] for use in group])
         g = fn.concat([use.gradient for use in group])
-        yield x.T.block_matmul(g.swapaxes(0, -2)).swapaxes(0, -2)
+        if group[0].result.inputs[1].op is TRANSPOSE and x.ndim == 2:
+            yield g.T.block_matmul(x).T  # laid out as the weight is
+        else:
+            yield x.T.block_matmul(g.swapaxes(0, -2)).swapaxes(0, -2)
 
 
 def _matmul(x: Any, w: Any) -> Any:
@@ -188,6 +191,11 @@ def _unconcat(uses: list[Use]) -> Iterator[Tensor]:
         yield g.slice(axis, range(edges[position], edges[position + 1]))
 
 
+def _windows(x: Any, axis: int, size: int, step: int) -> Any:
+    starts = range(0, x.shape[axis] - size + 1, step)
+    return np.stack(tuple(_slice(x, axis, range(at, at + size)) for at in starts), axis)
+
+
 RESHAPE = Primitive("reshape", np.reshape, (each(lambda g, _, x: g.reshape(*x.shape)),))
 TRANSPOSE = Primitive(
     "transpose",
@@ -197,6 +205,13 @@ TRANSPOSE = Primitive(
 BROADCAST = Primitive("broadcast", np.broadcast_to, (_unbroadcast,))
 SLICE = Primitive("slice", _slice, (_unslice,))
 CONCAT = Primitive("concat", lambda *args: np.concatenate(args[:-2], args[-2]), (_unconcat,))
+WINDOWS = Primitive(
+    "windows", _windows, (each(lambda g, out, x: fn.fold(g, out.params[0], out.params[2])),)
+)
+# `fold` is composed of other primitives. This passes its value on, with a cheaper gradient.
+FOLD = Primitive(
+    "identity", IDENTITY.forward, (None, each(lambda g, out, *_: fn.windows(g, *out.params)))
+)
 
 # Sources, which have no operand to differentiate.
 FULL = Primitive("full", lambda shape, value: np.broadcast_to(np.float32(value), shape))

@@ -11,7 +11,7 @@ from minidreamer.autograd import Tensor, Variable
 from minidreamer.autograd.gradient import ancestors
 from minidreamer.compiler.views import View
 
-VIEWS = frozenset({"reshape", "transpose", "broadcast", "slice"})
+VIEWS = frozenset({"reshape", "transpose", "broadcast", "slice", "windows"})
 SOURCES = frozenset({"full", "constant", "input", "read"})
 REDUCTIONS = frozenset({"sum", "max"})
 _NOT_ROW_OPS = VIEWS | SOURCES | {"matmul", "concat"}

@@ -39,6 +39,12 @@ class View(NamedTuple):
         shape[axis], strides[axis] = len(picked), strides[axis] * picked.step
         return View(self.buffer, tuple(shape), tuple(strides), offset)
 
+    def windows(self, axis: int, size: int, step: int) -> View:
+        shape, strides = list(self.shape), list(self.strides)
+        shape[axis : axis + 1] = (shape[axis] - size) // step + 1, size
+        strides.insert(axis, strides[axis] * step)
+        return View(self.buffer, tuple(shape), tuple(strides), self.offset)
+
     def reshape(self, shape: tuple[int, ...]) -> View | None:
         """The same elements in another shape, or None if that takes a copy."""
         strides = _reshaped_strides(self.shape, self.strides, shape)

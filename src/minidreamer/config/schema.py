@@ -19,6 +19,10 @@ class EnvSettings(Section):
     """A folder to import the environment's module from, besides the current one."""
     readings: str = "all"
     """Which of the flattened readings go in: `all`, or indices and ranges such as `0:45,50`."""
+    pixels: bool = False
+    """Require an image. A MiniGrid task then gives the agent's partial RGB view and no more."""
+    image_size: int = Field(64, ge=2)
+    """Side of the square to which images are resized."""
     count: int = Field(8, ge=1)
     """Environments that are stepped side by side."""
     action_repeat: int = Field(1, ge=1)
@@ -116,6 +120,12 @@ class Config(Section):
         least = self.env.count * self.replay.length
         if self.replay.capacity < least:
             raise ValueError(f"replay.capacity must be at least env.count x replay.length, {least}")
+        return self
+
+    @model_validator(mode="after")
+    def _image_halves(self) -> Self:
+        if self.env.image_size % (shrink := 2 ** len(self.world.channels)):
+            raise ValueError(f"env.image_size must be a multiple of {shrink}, for world.channels")
         return self
 
     def table(self) -> dict[str, Any]:

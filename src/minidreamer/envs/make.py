@@ -14,6 +14,8 @@ from typing import Any, Self
 import gymnasium
 
 from minidreamer.config import EnvSettings, Table, preset_names
+from minidreamer.envs.images import is_image
+from minidreamer.envs.spaces import leaves
 from minidreamer.errors import UserError
 
 Env = gymnasium.Env[Any, Any]
@@ -74,7 +76,21 @@ def make_env(settings: EnvSettings, factory: EnvFactory | None = None) -> Env:
     for name in ("observation_space", "action_space"):
         if not hasattr(env, name):
             raise UserError(f"{settings.id} has no {name}. Set it in __init__.")
-    return env
+    return _with_image(env, settings.id) if settings.pixels else env
+
+
+def _with_image(env: Env, name: str) -> Env:
+    if any(is_image(leaf.space) for leaf in leaves(env.observation_space)):
+        return env
+    if hasattr(env.unwrapped, "get_pov_render"):
+        wrappers = import_module("minigrid.wrappers")
+        viewed: Env = wrappers.ImgObsWrapper(wrappers.RGBImgPartialObsWrapper(env))
+        return viewed
+    env.close()
+    raise UserError(
+        f"env.pixels asks for an image, and the observations of {name} hold none. Add one with "
+        "gymnasium.wrappers.AddRenderObservation, or learn without: --set env.pixels=false"
+    )
 
 
 def _find_factory(settings: EnvSettings) -> EnvFactory:

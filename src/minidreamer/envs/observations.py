@@ -1,12 +1,14 @@
 """Observations of any supported space as one vector of readings, and back."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
+from minidreamer.envs.images import Pixels, is_image
 from minidreamer.envs.spaces import (
     Choices,
     Floats,
@@ -18,8 +20,6 @@ from minidreamer.envs.spaces import (
     leaves,
 )
 from minidreamer.errors import UserError
-
-_LEAST_IMAGE_SIDE = 32  # Smaller grids, such as MiniGrid's 7 x 7 codes, are readings.
 
 
 class _Numbers:
@@ -39,11 +39,6 @@ class _Numbers:
 def _coder(leaf: Leaf) -> _Numbers | Choices:
     space, name = leaf.space, leaf.name("observation")
     match space:
-        case spaces.Box() if sum(side >= _LEAST_IMAGE_SIDE for side in space.shape) >= 2:
-            raise UserError(
-                f"{name} is an image of shape {space.shape}, and images are not supported. "
-                "Use the environment's state observations, or drop the image with a wrapper."
-            )
         case spaces.Box() | spaces.MultiBinary():
             return _Numbers(space.shape)
         case spaces.Discrete():
@@ -69,28 +64,48 @@ def _select(selection: str, size: int) -> NDArray[np.intp]:
     return np.unique(chosen)
 
 
-class Observations:
-    """Leaves are laid end to end in the space's order, discrete ones one-hot, text left out."""
+def _encode(parts: Sequence[tuple[Leaf, _Numbers | Choices | Pixels]], observation: Any) -> Floats:
+    """The parts side by side on their last axis."""
+    arrays = []
+    for leaf, coder in parts:
+        try:
+            arrays.append(coder.encode(leaf.pick(observation)))
+        except (ValueError, TypeError, LookupError) as error:
+            name = leaf.name("observation")
+            raise UserError(f"{name} does not fit {leaf.space}: {error!r}") from error
+    if len(arrays) == 1:
+        return arrays[0]
+    return np.concatenate(arrays, -1) if arrays else np.empty(0, np.float32)
 
-    def __init__(self, space: Space, selection: str = "all") -> None:
+
+class Observations:
+    """Leaves are laid end to end in the space's order, discrete ones one-hot, text left out.
+
+    Images come last, resized to squares of `side` and stacked along their channels as one `image`.
+    """
+
+    def __init__(self, space: Space, selection: str = "all", side: int = 64) -> None:
         self.space = space
-        self._parts = [(leaf, _coder(leaf)) for leaf in leaves(space) if not is_text(leaf.space)]
+        self._parts: list[tuple[Leaf, _Numbers | Choices]] = []
+        self._images: list[tuple[Leaf, Pixels]] = []
+        for leaf in leaves(space):
+            if is_image(leaf.space):
+                self._images.append((leaf, Pixels(leaf.space, leaf.name("observation"), side)))
+            elif not is_text(leaf.space):
+                self._parts.append((leaf, _coder(leaf)))
         self._ends = np.cumsum([0] + [coder.size for _, coder in self._parts])[1:]
-        if not self._ends.any():
+        self._numbers = int(self._ends.max(initial=0))
+        if not (self._numbers or self._images):
             raise UserError(f"The observation space {space} holds no numbers to learn from.")
-        self._chosen = _select(selection, int(self._ends[-1]))
-        self.size = len(self._chosen)
+        self._chosen = _select(selection, self._numbers)
+        self.size = len(self._chosen) + sum(coder.size for _, coder in self._images)
+        channels = sum(coder.channels for _, coder in self._images)
+        self.image = (side, side, channels) if channels else ()
 
     def encode(self, observation: Any) -> Floats:
         """One observation -> [size], a fresh array."""
-        parts = []
-        for leaf, coder in self._parts:
-            try:
-                parts.append(coder.encode(leaf.pick(observation)))
-            except (ValueError, TypeError, LookupError) as error:
-                name = leaf.name("observation")
-                raise UserError(f"{name} does not fit {leaf.space}: {error!r}") from error
-        return (parts[0] if len(parts) == 1 else np.concatenate(parts))[self._chosen]
+        numbers = _encode(self._parts, observation)[self._chosen]
+        return np.append(numbers, _encode(self._images, observation)) if self.image else numbers
 
     def encode_finite(self, observation: Any) -> Floats:
         readings = self.encode(observation)
@@ -100,9 +115,12 @@ class Observations:
 
     def decode(self, readings: Floats) -> Any:
         """[N, size] -> float arrays [N, ...] nested like the space; NaN for what is left out."""
-        full = np.full((len(readings), self._ends[-1]), np.nan, np.float32)
-        full[:, self._chosen] = readings
-        decoded = {}
+        full = np.full((len(readings), self._numbers), np.nan, np.float32)
+        full[:, self._chosen], pixels = np.hsplit(readings, [len(self._chosen)])
+        decoded, channel = {}, 0
+        for leaf, image in self._images:
+            channels = pixels.reshape(-1, *self.image)[..., channel : channel + image.channels]
+            decoded[leaf.keys], channel = image.decode(channels), channel + image.channels
         for (leaf, coder), block in zip(self._parts, np.hsplit(full, self._ends), strict=False):
             decoded[leaf.keys] = coder.decode(block).astype(np.float32)
             if isinstance(coder, Choices) and np.isnan(block).any():
@@ -131,4 +149,5 @@ class Observations:
 
     def notes(self) -> list[str]:
         texts = (leaf for leaf in leaves(self.space) if is_text(leaf.space))
-        return [f"{leaf.name('observation')} is text and is left out" for leaf in texts]
+        notes = [f"{leaf.name('observation')} is an {x.describe()}" for leaf, x in self._images]
+        return notes + [f"{leaf.name('observation')} is text and is left out" for leaf in texts]

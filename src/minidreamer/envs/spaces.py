@@ -79,12 +79,18 @@ class Choices:
         return np.reshape(index + self._start, (len(scores), *self.shape))
 
 
+def _outline(space: spaces.Box) -> list[Any]:
+    return [space.low.min().item(), space.high.max().item(), list(space.shape), str(space.dtype)]
+
+
 def to_json(space: Space) -> dict[str, Any]:
     match space:
         case spaces.Dict():
             return {"Dict": [[key, to_json(child)] for key, child in space.items()]}
         case spaces.Tuple():
             return {"Tuple": [to_json(child) for child in space]}
+        case spaces.Box() if space.low.size > 1000 and space == spaces.Box(*_outline(space)):
+            return {"EvenBox": _outline(space)}
         case spaces.Box():
             return {"Box": [space.low.tolist(), space.high.tolist(), str(space.dtype)]}
         case spaces.Discrete():
@@ -104,6 +110,8 @@ def from_json(stored: dict[str, Any]) -> Space:
             return spaces.Tuple(map(from_json, children))
         case {"Box": [low, high, dtype]}:
             return spaces.Box(np.array(low, dtype), np.array(high, dtype), dtype=dtype)
+        case {"EvenBox": outline}:
+            return spaces.Box(*outline)
         case {"Discrete": [count, start, dtype]}:
             return spaces.Discrete(count, start=start, dtype=dtype)
         case {"MultiDiscrete": [counts, start, dtype]}:

@@ -1,5 +1,6 @@
 """Layers, distributions and optimisers."""
 
+from minidreamer.nn.convolutions import Conv, ConvPool, ConvTranspose, UpsampleConv
 from minidreamer.nn.distributions import (
     Bernoulli,
     Categorical,
@@ -13,6 +14,7 @@ from minidreamer.nn.functions import (
     log_softmax,
     one_hot_argmax,
     quantiles,
+    relu,
     silu,
     softmax,
     softplus,
@@ -30,6 +32,9 @@ __all__ = [
     "Bernoulli",
     "BlockLinear",
     "Categorical",
+    "Conv",
+    "ConvPool",
+    "ConvTranspose",
     "Dense",
     "GRUCell",
     "Gaussian",
@@ -44,11 +49,13 @@ __all__ = [
     "Standardizer",
     "TanhGaussian",
     "TwoHot",
+    "UpsampleConv",
     "is_finite",
     "log_softmax",
     "move_toward",
     "one_hot_argmax",
     "quantiles",
+    "relu",
     "silu",
     "softmax",
     "softplus",

@@ -5,7 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from minidreamer.autograd import Tensor, minimum, stop_gradient, where
+from minidreamer.autograd import Tensor, maximum, minimum, stop_gradient, where
+
+
+def relu(x: Tensor) -> Tensor:
+    return maximum(x, 0)
 
 
 def silu(x: Tensor) -> Tensor:

@@ -42,7 +42,7 @@ class Trainer:
     def __init__(self, config: Config, envs: list[Env], spare_env: Env) -> None:
         self.config = config
         self.spare_env = spare_env  # for evaluation
-        self.interface = Interface.of(spare_env, config.env.readings)
+        self.interface = Interface.of(spare_env, config.env.readings, config.env.image_size)
         spec = self.interface.spec
         self.learner = make_learner(config, spec, config.training.device)
         self.step_bytes = step_bytes(config.replay, spec, self.learner.latent_size)

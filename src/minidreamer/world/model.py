@@ -5,11 +5,13 @@ from collections.abc import Callable
 import numpy as np
 
 from minidreamer import nn
-from minidreamer.autograd import Noise, Tensor
+from minidreamer.autograd import Noise, Tensor, concat
+from minidreamer.errors import UserError
 from minidreamer.settings import WorldSettings
 from minidreamer.spec import Spec, Steps
 from minidreamer.world.cores import NORMS
 from minidreamer.world.heads import ScalarReward, StandardScale, SymlogScale, TwoHotReward, head
+from minidreamer.world.images import Vision
 from minidreamer.world.rssm import RSSM, LatentRSSM, ObservedRSSM
 
 
@@ -17,19 +19,32 @@ class WorldModel(nn.Module):
     def __init__(
         self, spec: Spec, settings: WorldSettings, discount: float, rng: np.random.Generator
     ) -> None:
-        self.settings = settings
+        self.settings, self.spec = settings, spec
         hidden, norm = [settings.hidden] * settings.layers, NORMS[settings.norm]
-        self.scale = StandardScale(spec.readings) if settings.scale == "standard" else SymlogScale()
+        self.scale = StandardScale(spec.numbers) if settings.scale == "standard" else SymlogScale()
         self.rssm: RSSM
         self.encoder: Callable[[Tensor], Tensor]
         self.decoder: Callable[[Tensor], Tensor]
+        self.vision: Vision | None = None
         if settings.latent == "observed":
+            if spec.image:
+                raise UserError(
+                    "world.latent = 'observed' cannot take images. "
+                    "Set it to 'gaussian' or 'categorical', or use --preset pixels."
+                )
             self.rssm = ObservedRSSM(spec.readings, spec.actions, settings, rng)
             self.encoder, self.decoder = (lambda x: x), (lambda x: self.rssm.state(x).stoch)
         else:
-            self.encoder = nn.MLP(spec.readings, hidden, None, rng, norm=norm)
-            self.rssm = LatentRSSM(settings.hidden, spec.actions, settings, rng)
-            self.decoder = nn.MLP(self.rssm.latent_size, hidden, spec.readings, rng, norm=norm)
+            embedding, latent = 0, settings.deter + settings.code_size
+            if spec.numbers:
+                self.encoder = nn.MLP(spec.numbers, hidden, None, rng, norm=norm)
+                embedding += settings.hidden
+            if spec.image:
+                self.vision = Vision(latent, spec.image, settings, rng)
+                embedding += self.vision.encoder.outputs
+            self.rssm = LatentRSSM(embedding, spec.actions, settings, rng)
+            if spec.numbers:
+                self.decoder = nn.MLP(latent, hidden, spec.numbers, rng, norm=norm)
         latent = self.rssm.latent_size
         reward_head = TwoHotReward if settings.reward == "twohot" else ScalarReward
         self.reward = reward_head(latent, settings, rng)
@@ -40,12 +55,27 @@ class WorldModel(nn.Module):
         self, latent: Tensor, readings: Tensor, actions: Tensor, first: Tensor, noise: Noise | None
     ) -> tuple[Tensor, Tensor]:
         """From a latent [B, L] through real steps [T, B, ...]: latents and posterior statistics."""
-        embeddings = self.encoder(self.scale(readings))
+        size = self.spec.numbers
+        parts = [self.encoder(self.scale(readings[..., :size]))] if size else []
+        if self.vision:
+            parts.append(self.vision.encode(readings[..., size:]))
+        embeddings = concat(parts, -1)
         return self.rssm.observe(self.rssm.state(latent), embeddings, actions, first, noise)
 
     def decode(self, latents: Tensor) -> Tensor:
         """[..., L] -> readings in their own units."""
-        return self.scale.invert(self.decoder(latents))
+        parts = [self.scale.invert(self.decoder(latents))] if self.spec.numbers else []
+        return concat([*parts, self.vision.decode(latents)] if self.vision else parts, -1)
+
+    def reconstruction_errors(self, latents: Tensor, readings: Tensor) -> dict[str, Tensor]:
+        """Summed squared errors [...] of the scaled numbers and of the image, as far as given."""
+        size, errors = self.spec.numbers, {}
+        if size:
+            error = self.decoder(latents) - self.scale(readings[..., :size])
+            errors["reconstruction"] = error.square().sum(-1)
+        if self.vision:
+            errors["image"] = self.vision.error(latents, readings[..., size:])
+        return errors
 
     def continues(self, latents: Tensor) -> Tensor:
         """[..., L] -> the probability that the episode has not ended."""
@@ -59,10 +89,11 @@ class WorldModel(nn.Module):
     ) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
         """The loss on steps [T, B, ...], their latents [T, B, L], and the terms of the loss."""
         settings, rssm = self.settings, self.rssm
-        self.scale.update(steps.readings)
+        if self.spec.numbers:
+            self.scale.update(steps.readings[..., : self.spec.numbers])
         latents, posterior = self.observe(latent, steps.readings, steps.action, steps.first, noise)
         terms = {
-            "reconstruction": (self.decoder(latents) - self.scale(steps.readings)).square().sum(-1),
+            **self.reconstruction_errors(latents, steps.readings),
             "reward": self.reward.loss(latents, steps.reward, steps.first),
             "continue": -self._survives(latents).log_prob((1 - steps.terminal) * self._alive),
             **rssm.losses(rssm.state(latent), steps, latents, posterior),

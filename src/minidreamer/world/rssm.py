@@ -94,7 +94,7 @@ class LatentRSSM(RSSM):
         self, embedding: int, actions: int, settings: WorldSettings, rng: np.random.Generator
     ) -> None:
         self.categorical = settings.latent == "categorical"
-        stoch = settings.stoch * (settings.classes if self.categorical else 1)
+        stoch = settings.code_size
         super().__init__(stoch, actions, settings, rng)
         deter, hidden, norm = settings.deter, settings.hidden, NORMS[settings.norm]
         statistics = stoch if self.categorical else 2 * stoch

@@ -1,0 +1,121 @@
+import json
+
+import numpy as np
+import pytest
+from gymnasium.spaces import Box, Dict, Discrete
+
+import minidreamer
+from minidreamer import UserError, nn
+from minidreamer.api import configure, evaluate
+from minidreamer.autograd import Tensor
+from minidreamer.compiler import jit
+from minidreamer.config import EnvSettings, ReplaySettings
+from minidreamer.envs import Interface, make_env
+from minidreamer.envs.observations import Observations
+from minidreamer.envs.spaces import from_json, to_json
+from minidreamer.replay import Replay, step_bytes
+from minidreamer.spec import Spec, Steps
+from pictures import SMALL_IMAGES, Lamp, every_convolution, plain_convolution
+from toys import Sampled, train
+
+
+def test_pooling_and_upsampling_layers_match_their_definitions():
+    rng = np.random.default_rng(0)
+    x, pool, grow = (
+        rng.normal(size=(2, 4, 6, 3)),
+        nn.ConvPool(3, 2, 5, rng),
+        nn.UpsampleConv(3, 2, 5, rng),
+    )
+    pooled = plain_convolution(x, pool.weight.numpy(), 1, 2).reshape(2, 2, 2, 3, 2, 2).max((2, 4))
+    np.testing.assert_allclose(pool(Tensor(x)), pooled, atol=1e-5)
+    grown = plain_convolution(x.repeat(2, 1).repeat(2, 2), grow.weight.numpy(), 1, 2)
+    np.testing.assert_allclose(grow(Tensor(x)), grown, atol=1e-5)
+
+
+@pytest.mark.parametrize("count", [1, 200])
+def test_compiled_convolutions_agree_with_eager_ones(count):
+    function, x = every_convolution(), Tensor(np.random.default_rng(1).random((count, 8, 12, 3)))
+    for compiled, eager in zip(jit(function)(x), function(x), strict=True):
+        np.testing.assert_allclose(compiled, eager, atol=1e-4 * float(abs(eager).max()))
+
+
+@pytest.mark.parametrize(
+    ("space", "width_axis", "channels"),
+    [
+        (Box(0, 255, (56, 56, 3), np.uint8), 1, 3),
+        (Box(0, 255, (84, 84, 1), np.uint8), 1, 1),
+        (Box(0, 255, (48, 64, 3), np.uint8), 1, 3),
+        (Box(0, 255, (48, 64), np.uint8), 1, 1),
+        (Box(0, 255, (4, 48, 64), np.uint8), 2, 4),
+        (Box(-1, 1, (3, 64, 64), np.float64), 2, 3),
+    ],
+    ids=str,
+)
+def test_any_image_becomes_a_square_and_comes_back(space, width_axis, channels):
+    width = space.shape[width_axis]
+    lit = np.arange(width) >= width // 2
+    image = np.where(
+        np.expand_dims(lit, tuple(range(1, len(space.shape) - width_axis))), space.high, space.low
+    )
+    observations = Observations(from_json(json.loads(json.dumps(to_json(space)))))
+    readings = observations.encode(image)
+    assert observations.image == (64, 64, channels)
+    square = readings.reshape(observations.image)
+    assert (square[:, :31] == 0).all() and (square[:, 33:] == 255).all()
+    (decoded,) = observations.decode(readings[None])
+    assert np.abs(decoded - image).mean() < 0.02 * space.high.max()
+    assert ("resized to 64×64" in observations.notes()[0]) == (space.shape != (3, 64, 64))
+
+
+def test_replay_keeps_a_byte_for_each_pixel():
+    spec, settings = Spec(2 + 12, 1, image=(2, 2, 3)), ReplaySettings(capacity=2, batch=1, length=2)
+    replay, readings = Replay(settings, spec, 1, 1), np.float32([[0.5, -300, *range(244, 256)]])
+    for _ in range(2):
+        replay.add(Steps(readings, *np.zeros((4, 1), np.float32)), np.zeros((1, 1)))
+    np.testing.assert_array_equal(
+        replay.sample(np.random.default_rng(0)).steps.readings[0], readings
+    )
+    stored = sum(column.nbytes for column in replay.read(0).values())
+    assert stored == 2 * step_bytes(settings, spec, 1) == 2 * (12 + 4 * 7)
+
+
+def test_two_cameras_and_numbers_train_act_and_predict(tmp_path, capsys):
+    space = Dict(
+        depth=Box(0, 5, (32, 40)), gear=Discrete(3), view=Box(0, 255, (3, 48, 32), np.uint8)
+    )
+    settings = SMALL_IMAGES | {"world.convolutions": "pooled"}
+    train(tmp_path, lambda: Sampled(space), settings, steps=60)
+    assert "['view'] is an image of shape (3, 48, 32), resized to 8×8×3" in capsys.readouterr().err
+    agent, observation = minidreamer.load(tmp_path), space.sample()
+    action = agent.policy()(observation)
+    future = agent.predict([observation], [], [action] * 2).observations
+    shapes = {key: value.shape for key, value in future.items()}
+    assert shapes == {"depth": (2, 32, 40), "gear": (2,), "view": (2, 3, 48, 32)}
+    assert future["depth"].mean() == pytest.approx(2.5, abs=1)
+
+
+def test_a_task_in_pixels_is_learned_and_foreseen(tmp_path):
+    agent = minidreamer.train(
+        Lamp, settings=SMALL_IMAGES | {"training.random_steps": 200}, steps=1500, out=tmp_path
+    )
+    assert evaluate(agent, 4)["return_mean"] == 6
+    picture, _ = Lamp().reset(seed=0)
+    frames = agent.predict([picture], [], [0, 1]).observations
+    assert np.abs(frames - [255 - picture, picture]).mean() < 30
+
+
+def test_minigrid_gives_only_its_view_and_gets_the_defaults_for_images():
+    config = configure("MiniGrid-Empty-5x5-v0", settings={"env.pixels": True})
+    assert Interface.of(make_env(config.env)).spec == Spec(64 * 64 * 3, 0, (7,), (64, 64, 3))
+    assert config.replay.capacity == 100_000
+
+
+def test_what_cannot_work_with_images_says_what_to_change(tmp_path):
+    with pytest.raises(UserError, match=r"CartPole-v1 hold none.*env.pixels=false"):
+        make_env(EnvSettings(id="CartPole-v1", pixels=True))
+    with pytest.raises(UserError, match="'observed' cannot take images"):
+        train(tmp_path, Lamp, {"world.latent": "observed"}, steps=1)
+    with pytest.raises(UserError, match="image_size must be a multiple of 16"):
+        configure(Lamp, settings={"env.image_size": 84})
+    with pytest.raises(UserError, match="without finite bounds"):
+        Observations(Box(0, np.inf, (32, 32)))
