@@ -99,4 +99,4 @@ def test_help_loads_nothing_heavy():
     command = [sys.executable, "-X", "importtime", script, "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "--preset" in done.stdout
-    assert not re.search(r"numpy|gymnasium|llvmlite", done.stderr)
+    assert not re.search(r"numpy|gymnasium|llvmlite|pydantic", done.stderr)

@@ -7,6 +7,8 @@ from minidreamer.errors import UserError
 
 if TYPE_CHECKING:
     from minidreamer import nn as nn
+    from minidreamer.api import collect as collect
+    from minidreamer.api import evaluate as evaluate
     from minidreamer.api import load as load
     from minidreamer.api import resume as resume
     from minidreamer.api import train as train
@@ -21,6 +23,8 @@ _HOMES = {
     "train": "api",
     "resume": "api",
     "load": "api",
+    "evaluate": "api",
+    "collect": "api",
     "Agent": "trained",
     "Tensor": "autograd",
     "Variable": "autograd",

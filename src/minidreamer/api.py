@@ -1,4 +1,4 @@
-"""The front door: `train`, `resume`, `load` and `evaluate`. The command line calls these."""
+"""The front door. The command line calls these functions."""
 
 from collections.abc import Mapping
 from contextlib import closing
@@ -6,28 +6,37 @@ from pathlib import Path
 from typing import Any
 
 from minidreamer.config import Config, Table, nest, preset_names, read_preset, read_toml, resolve
+from minidreamer.data import read_episodes, write_episodes
 from minidreamer.envs import EnvFactory, Interface, describe_target, make_env
+from minidreamer.envs.spaces import Space
 from minidreamer.errors import UserError
 from minidreamer.trained import Agent
-from minidreamer.training.evaluation import play, summarise
-from minidreamer.training.loop import Loop, fraction_done
-from minidreamer.training.progress import say
+from minidreamer.training.evaluation import Player, RandomPolicy, play, summarise
+from minidreamer.training.logged import open_loop
+from minidreamer.training.loop import fraction_done
+from minidreamer.training.progress import say, track
+from minidreamer.training.recording import record
 from minidreamer.training.run import Run
-from minidreamer.training.trainer import make_learner, open_trainer
+from minidreamer.training.trainer import make_learner
+
+_WITH_NO_SIMULATOR = {"training": {"eval_every": 500}}  # Few episodes are soon overfitted.
 
 
 def configure(
-    target: str | EnvFactory,
+    target: str | EnvFactory | None,
     preset: str | None = None,
     config: str | Path | None = None,
     settings: Mapping[str, Any] | None = None,
     env_args: Mapping[str, Any] | None = None,
+    data: str | Path | None = None,
     **training: Any,
 ) -> Config:
     """Lay the preset, the config file, `settings` and the other arguments over each other."""
     base: list[Table] = [read_preset(preset)] if preset else []
     over: list[Table] = [read_toml(Path(config))] if config else []
-    if isinstance(target, str) and target in preset_names():
+    if target is None:
+        over.append({"data": {"simulator": False}})
+    elif isinstance(target, str) and target in preset_names():
         task = read_preset(target)
         if "id" not in task.get("env", {}):
             raise UserError(f"{target} names no environment. Use: train ENV_ID --preset {target}")
@@ -35,18 +44,23 @@ def configure(
         base.append({"env": task["env"]} if preset else task)
     else:
         over.append({"env": describe_target(target)})
+    if data:
+        over.append({"data": {"path": str(Path(data).expanduser().absolute())}})
     over += [nest(settings or {}), {"env": {"args": dict(env_args or {})}}, _given(**training)]
     resolved = resolve(*base, *over)
-    if base:
-        return resolved
-    with closing(make_env(resolved.env, _factory(target))) as env:
-        spec = Interface.of(env, resolved.env.readings).spec
-    fitting = {"discrete": not spec.continuous, "pixels": spec.image}
-    return resolve(*[read_preset(name) for name, fits in fitting.items() if fits], *over)
+    if not (resolved.data.simulator or resolved.data.path):
+        raise UserError("Nothing to learn from. Give a TARGET, or logged episodes with --data.")
+    if not base:
+        spec = Interface(*_spaces(resolved, target), resolved.env.readings).spec
+        fitting = {"discrete": not spec.continuous, "pixels": spec.image}
+        base = [read_preset(name) for name, fits in fitting.items() if fits]
+    if not resolved.data.simulator:
+        base.append(_WITH_NO_SIMULATOR)
+    return resolve(*base, *over)
 
 
 def train(
-    target: str | EnvFactory,
+    target: str | EnvFactory | None = None,
     *,
     preset: str | None = None,
     config: str | Path | None = None,
@@ -57,21 +71,23 @@ def train(
     seed: int | None = None,
     device: str | None = None,
     out: str | Path | None = None,
+    data: str | Path | None = None,
 ) -> Agent:
     """Train on a preset, a Gymnasium id, `module:callable` or a function that makes an environment.
 
     `settings` holds dotted keys such as `{"replay.batch": 16}`, or nested tables. Returns the
     agent of the run's best checkpoint. Ctrl-C saves the run before it raises `KeyboardInterrupt`.
+    `data` is a folder of logged episodes: a warm start, or with no `target` all that is learned.
     """
     training = {"steps": steps, "minutes": minutes, "seed": seed, "device": device}
-    resolved = configure(target, preset, config, settings, env_args, **training)
-    name = target if isinstance(target, str) else resolved.env.id
+    resolved = configure(target, preset, config, settings, env_args, data, **training)
+    name = target if isinstance(target, str) else resolved.env.id or Path(resolved.data.path).name
     run = Run(Path(out)) if out else Run.unused(name)
     run.require_empty()
-    with open_trainer(resolved, _factory(target)) as trainer, run.writing():
+    with open_loop(run, resolved, _factory(target)) as loop, run.writing():
         run.require_empty()  # Another process may have taken it while the agent was built.
         run.write_config(resolved)
-        Loop(run, trainer).train()
+        loop.train()
     return load(run.path, env=_factory(target))
 
 
@@ -91,9 +107,7 @@ def resume(
     folder = Run.find(run)
     with folder.writing():
         config = resolve(folder.config().table(), _given(steps=steps, minutes=minutes))
-        # A run that was killed before its first save has nothing to lose.
-        has_begun = folder.replay_path.exists() or folder.checkpoint_path("latest").exists()
-        state = folder.read("latest", config) if has_begun else None
+        state = folder.read("latest", config) if folder.has_begun else None
         taken, seconds = (state.facts["steps"], state.facts["seconds"]) if state else (0, 0.0)
         if fraction_done(config.training, taken, seconds) >= 1:
             say(
@@ -101,10 +115,7 @@ def resume(
                 "To train on, give a larger total with --steps or --minutes."
             )
         else:
-            with open_trainer(config, env) as trainer:
-                loop = Loop(folder, trainer)
-                if state:
-                    loop.load(state)
+            with open_loop(folder, config, env, state) as loop:
                 folder.write_config(config)
                 loop.train()
     return load(run, env=env)
@@ -142,9 +153,44 @@ def evaluate(
         return summarise(play(env, policy, each, cut) for each in range(seed, seed + episodes))
 
 
+def collect(
+    source: str | Path | EnvFactory | Agent,
+    *,
+    episodes: int,
+    out: str | Path,
+    seed: int = 0,
+    explore: bool = False,
+    env_args: Mapping[str, Any] | None = None,
+) -> Path:
+    """Log episodes of a trained agent or of a run, or else of random actions on a target."""
+    if episodes < 1:
+        raise UserError(f"episodes must be at least 1, not {episodes}.")
+    if isinstance(source, Path) or (isinstance(source, str) and Run.is_named_by(source)):
+        source = load(source)
+    policy: Player
+    if isinstance(source, Agent):
+        config, env = source.config, source.make_env(**env_args or {})
+        policy = source.policy(seed, explore)
+    else:
+        config = configure(source, env_args=env_args)
+        env = make_env(config.env, _factory(source))
+        policy = RandomPolicy(Interface.of(env), config.env.action_repeat, seed)
+    with closing(env):
+        seeds = track(range(seed, seed + episodes), "Collecting")
+        played = (record(env, policy, each, config.training.eval_length) for each in seeds)
+        return write_episodes(out, played, env.observation_space, env.action_space)
+
+
+def _spaces(config: Config, target: str | EnvFactory | None) -> tuple[Space, Space]:
+    if not config.data.simulator:
+        return read_episodes(config.data.path, most=1)[:2]
+    with closing(make_env(config.env, _factory(target))) as env:
+        return env.observation_space, env.action_space
+
+
 def _given(**training: Any) -> Table:
     return {"training": {key: value for key, value in training.items() if value is not None}}
 
 
-def _factory(target: str | EnvFactory) -> EnvFactory | None:
+def _factory(target: str | EnvFactory | None) -> EnvFactory | None:
     return None if isinstance(target, str) else target

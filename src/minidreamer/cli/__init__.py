@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from minidreamer.cli import bench, results, training
+from minidreamer.cli import bench, exchange, results, training
 from minidreamer.errors import UserError
 
 app = typer.Typer(
@@ -20,6 +20,7 @@ for command in (
     training.resume,
     results.evaluate,
     training.check,
+    exchange.collect,
     bench.bench,
 ):
     app.command()(command)
@@ -27,7 +28,8 @@ for command in (
 
 def main(arguments: list[str] | None = None) -> None:
     try:
-        app(arguments, prog_name="minidreamer")
+        # With no default for `--help`, typer loads pydantic to validate its absence: 0.2 s.
+        app(arguments, prog_name="minidreamer", default_map={"help": False})
     except UserError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(1)

@@ -5,9 +5,9 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-Target = Annotated[
-    str, Argument(metavar="TARGET", help="A task preset, a Gymnasium id, or module:callable.")
-]
+TARGET_HELP = "A task preset, a Gymnasium id, or module:callable."
+
+Target = Annotated[str, Argument(metavar="TARGET", help=TARGET_HELP)]
 RunName = Annotated[str, Argument(metavar="RUN", help="A run folder, or pretrained:NAME.")]
 Preset = Annotated[str | None, Option(metavar="NAME", help="Settings to start from.")]
 ConfigFile = Annotated[Path | None, Option(metavar="FILE", help="TOML settings, over the preset.")]
@@ -17,6 +17,9 @@ Settings = Annotated[
 EnvArgs = Annotated[
     list[str] | None,
     Option("--env-arg", metavar="KEY=VALUE", help="A keyword argument for the environment."),
+]
+Data = Annotated[
+    Path | None, Option(metavar="PATH", help="Logged episodes, from `collect` or from Minari.")
 ]
 StepLimit = Annotated[int | None, Option(metavar="N", help="Simulator steps for the whole run.")]
 Minutes = Annotated[float | None, Option(metavar="M", help="Training time for the whole run.")]

@@ -3,10 +3,12 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from minidreamer.cli.options import (
+    TARGET_HELP,
     ConfigFile,
+    Data,
     Device,
     EnvArgs,
     Minutes,
@@ -19,7 +21,10 @@ from minidreamer.cli.options import (
 
 
 def train(
-    target: Target,
+    target: Annotated[
+        str | None,
+        Argument(metavar="TARGET", help=f"{TARGET_HELP} With --data, it may be left out."),
+    ] = None,
     preset: Preset = None,
     config: ConfigFile = None,
     settings: Settings = None,
@@ -29,6 +34,7 @@ def train(
     seed: Annotated[int | None, Option(metavar="S", help="Seed of the run.")] = None,
     device: Device = None,
     out: Annotated[Path | None, Option(metavar="RUN", help="By default, runs/TARGET.")] = None,
+    data: Data = None,
 ) -> None:
     """Train an agent in a new run folder."""
     from minidreamer import api
@@ -45,6 +51,7 @@ def train(
         seed=seed,
         device=device,
         out=out,
+        data=data,
     )
     print(agent.run)
 

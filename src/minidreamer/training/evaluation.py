@@ -17,10 +17,10 @@ class Player(Protocol):
 class RandomPolicy:
     """Uniform actions, each held for `repeat` simulator steps."""
 
-    def __init__(self, interface: Interface, repeat: int) -> None:
+    def __init__(self, interface: Interface, repeat: int, seed: int = 0) -> None:
         self._interface = interface
         self._repeat = repeat
-        self._rng = np.random.default_rng(0)
+        self._rng = np.random.default_rng(seed)
         self.reset()
 
     def reset(self) -> None:

@@ -41,6 +41,8 @@ class _Interrupted(Exception):
 class Loop:
     """Whatever can change the weights is timed in steps, not seconds, so that runs repeat."""
 
+    _score_name = "return"
+
     def __init__(self, run: Run, trainer: Trainer) -> None:
         self._run = run
         self._trainer = trainer
@@ -76,10 +78,12 @@ class Loop:
     def train(self) -> None:
         """Until a limit, a signal or a failure of the environment. Each leaves a checkpoint."""
         trainer = self._trainer
+        config = trainer.config
+        source = config.env.id if config.data.simulator else config.data.path
         for note in trainer.interface.observations.notes():
             say(f"Note: {note}.")
         say(
-            f"Training on {trainer.config.env.id} in {self._run.path}: "
+            f"Training on {source} in {self._run.path}: "
             f"{trainer.learner.parameter_count:,} parameters, "
             f"replay of up to {decimal(trainer.replay_bytes)}."
         )
@@ -112,7 +116,7 @@ class Loop:
             spacing = max(settings.eval_every, self._evaluation_steps / settings.eval_share)
             if self._steps >= self._evaluated_at + spacing and self._trainer.updates:
                 self._evaluate(guarded=True)
-            self._trainer.iterate()
+            self._iterate()
             self._seconds = time.monotonic() - self._started
             if self._seconds >= self._logged[1] + settings.log_seconds:
                 self._log()
@@ -123,13 +127,21 @@ class Loop:
                 self._save(exact=False)
                 saved = time.monotonic() - self._started
 
+    def _iterate(self) -> None:
+        trainer, data = self._trainer, self._trainer.config.data
+        if data.path and trainer.updates < data.updates:
+            trainer.update()
+        else:
+            trainer.iterate()
+
     def _show(self, display: Display, speed: float) -> None:
         settings = self._settings
         by_steps = ((settings.steps or math.inf) - self._steps) / max(speed, 1e-3)
         by_time = (settings.minutes or math.inf) * 60 - self._seconds
         score = fmean(self._scores) if self._scores else math.nan
         done = fraction_done(settings, self._steps, self._seconds)
-        display.show(self._steps, score, speed, done, max(0, min(by_steps, by_time)))
+        left = max(0, min(by_steps, by_time))
+        display.show(self._steps, self._score_name, score, speed, done, left)
 
     def _evaluate(self, guarded: bool) -> None:
         """The closing evaluation is not `guarded`, so that stopping changes nothing to come."""
@@ -141,10 +153,7 @@ class Loop:
         summary = self._play(self._policy)
         score = summary["return_mean"]
         row = {f"eval/{name}": value for name, value in summary.items()}
-        if score >= self._best_score:
-            self._best_score = score
-            best = Checkpoint({"learner": learner.weights()}, self._facts() | {"score": score})
-            checkpoint.write(self._run.checkpoint_path("best"), best)
+        self._keep_if_best(score)
         if guarded and self._guard:
             self._evaluated_at = self._steps
             self._evaluation_steps = summary["length_mean"] * summary["episodes"]
@@ -156,6 +165,13 @@ class Loop:
                     row["rollback"] = 1
                     say(f"Rolled back from a return of {score:,.2f} to {self._guard.best:,.2f}.")
         self._write(row)
+
+    def _keep_if_best(self, score: float) -> None:
+        if score >= self._best_score:
+            self._best_score = score
+            weights, facts = self._trainer.learner.weights(), self._facts() | {"score": score}
+            best = Checkpoint({"learner": weights}, facts)
+            checkpoint.write(self._run.checkpoint_path("best"), best)
 
     def _play(self, policy: Player) -> dict[str, float]:
         outcomes = []

@@ -1,16 +1,26 @@
 """What a person sees during training, on standard error."""
 
 import math
+from collections.abc import Iterable, Sequence
 from datetime import timedelta
+from typing import TypeVar
 
+from rich import progress
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
+
+Item = TypeVar("Item")
 
 _console = Console(stderr=True, highlight=False, markup=False, soft_wrap=True)
 
 
 def say(message: str) -> None:
     _console.print(message)
+
+
+def track(items: Sequence[Item], description: str) -> Iterable[Item]:
+    """The items, with a bar on a terminal while they are gone through."""
+    return progress.track(items, description, console=_console, disable=not _console.is_interactive)
 
 
 class Display(Progress):
@@ -29,11 +39,11 @@ class Display(Progress):
         self._task = self.add_task("compiling", total=1)
 
     def show(
-        self, steps: int, score: float, speed: float, done: float, seconds_left: float
+        self, steps: int, name: str, score: float, speed: float, done: float, seconds_left: float
     ) -> None:
         left = timedelta(seconds=round(seconds_left)) if math.isfinite(seconds_left) else "?"
         shown = f"{score:,.{0 if abs(score) >= 100 else 2}f}" if math.isfinite(score) else "-"
-        line = f"return {shown} | {steps:,} steps | {speed:,.0f} steps/s | {left} left"
+        line = f"{name} {shown} | {steps:,} steps | {speed:,.0f} steps/s | {left} left"
         if self.disable:
             say(line)
         else:

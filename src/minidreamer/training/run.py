@@ -21,7 +21,7 @@ from minidreamer.training.checkpoint import Checkpoint
 
 _PRETRAINED = Path(__file__).parent.parent / "pretrained"
 _LOCK = "run.lock"
-_FREE_TO_CHANGE = re.compile(r"training\.(?!seed$).*|env\.path|replay\.batch")
+_FREE_TO_CHANGE = re.compile(r"training\.(?!seed$).*|(env|data)\.path|replay\.batch")
 
 
 class Run:
@@ -43,6 +43,11 @@ class Run:
             names = ", ".join(path.name for path in sorted(_PRETRAINED.glob("*"))) or "none"
             raise UserError(f"No pretrained agent {shipped!r}. This package ships: {names}.")
         raise UserError(f"{name} is not a run folder: it has no config.toml.")
+
+    @staticmethod
+    def is_named_by(name: str) -> bool:
+        """Whether a word that may also be a target means a run."""
+        return name.startswith("pretrained:") or Path(name, "config.toml").is_file()
 
     @classmethod
     def unused(cls, name: str) -> Self:
@@ -90,6 +95,12 @@ class Run:
         ):
             with checkpoint.replacing(path) as partial:
                 partial.write_text(text, "utf-8")
+
+    @property
+    def has_begun(self) -> bool:
+        """A run that was killed before its first save has nothing to lose, and starts again."""
+        has_logged = self.metrics_path.exists() and self.metrics_path.stat().st_size > 0
+        return has_logged or self.checkpoint_path("latest").exists()
 
     def checkpoint_path(self, name: str) -> Path:
         return self.path / f"{name}.safetensors"
