@@ -14,7 +14,7 @@ from minidreamer.autograd import Tensor, Variable, primitives, tracing
 from minidreamer.autograd.device import moved, require_known
 from minidreamer.compiler.backend import Plan, Program
 from minidreamer.compiler.fusion import fuse
-from minidreamer.compiler.graph import simplify
+from minidreamer.compiler.graph import Graph, simplify
 from minidreamer.compiler.layout import layout
 from minidreamer.compiler.views import View
 
@@ -46,6 +46,10 @@ class Compiled(Generic[Result]):
         result: Result = _unflatten(structure, output)
         return result
 
+    def graph(self, *args: Any, **kwargs: Any) -> Graph:
+        """The simplified trace for arguments of these shapes, before any back end sees it."""
+        return self._record(_flatten((args, kwargs), []))[0]
+
     def plan(self, *args: Any, **kwargs: Any) -> Plan:
         """The launches for arguments of these shapes, whatever the device."""
         with _no_garbage_collection():
@@ -71,7 +75,7 @@ class Compiled(Generic[Result]):
             variable.anchored = True
         return program
 
-    def _trace(self, signature: Hashable) -> tuple[Plan, Hashable]:
+    def _record(self, signature: Hashable) -> tuple[Graph, list[tuple[int, ...]], Hashable]:
         shapes = []
 
         def placeholder(number: int, shape: tuple[int, ...]) -> Tensor:
@@ -86,7 +90,11 @@ class Compiled(Generic[Result]):
             outputs = [x.read() if isinstance(x, Tensor) else Tensor(x) for x in leaves]
         finally:
             tracing.active.reset(token)
-        graph = layout(simplify(outputs, trace.assigned))
+        return simplify(outputs, trace.assigned), shapes, structure
+
+    def _trace(self, signature: Hashable) -> tuple[Plan, Hashable]:
+        graph, shapes, structure = self._record(signature)
+        graph = layout(graph)
         used = {node.params[0]: node.view for node in graph.nodes if node.op == "input"}
         inputs = [used.get(number) or View.whole(shape) for number, shape in enumerate(shapes)]
         return Plan(fuse(graph), inputs, [node.view for node in graph.outputs]), structure

@@ -10,36 +10,36 @@ from minidreamer.envs.spaces import Choices, Floats, Leaf, Space, all_finite, as
 from minidreamer.errors import UserError
 
 
-class _Range:
+class Range:
     """Values in [-1, 1] stretched over the bounds of a `Box`."""
 
     def __init__(self, space: spaces.Box) -> None:
         self.shape = space.shape
         self.size = space.low.size
-        self._whole = not np.issubdtype(space.low.dtype, np.floating)
-        self._low = space.low.reshape(1, -1).astype(np.float64)
-        self._high = space.high.reshape(1, -1).astype(np.float64)
-        self._middle = (self._high + self._low) / 2
-        self._half = (self._high - self._low) / 2
+        self.whole = not np.issubdtype(space.low.dtype, np.floating)
+        self.low = space.low.reshape(1, -1).astype(np.float64)
+        self.high = space.high.reshape(1, -1).astype(np.float64)
+        self.middle = (self.high + self.low) / 2
+        self.half = (self.high - self.low) / 2
 
     def encode(self, value: Any) -> Floats:
         """[*shape] -> [size]"""
-        offset = np.reshape(value, self.size) - self._middle
-        return np.array(offset / np.where(self._half > 0, self._half, 1), np.float32).ravel()
+        offset = np.reshape(value, self.size) - self.middle
+        return np.array(offset / np.where(self.half > 0, self.half, 1), np.float32).ravel()
 
     def decode(self, action: Floats) -> Any:
         """[N, size] -> [N, *shape]"""
-        value = self._middle + self._half * action.astype(np.float64)
-        value = np.minimum(np.maximum(value, self._low), self._high)
-        return (np.rint(value) if self._whole else value).reshape(len(action), *self.shape)
+        value = self.middle + self.half * action.astype(np.float64)
+        value = np.minimum(np.maximum(value, self.low), self.high)
+        return (np.rint(value) if self.whole else value).reshape(len(action), *self.shape)
 
 
-def _coder(leaf: Leaf) -> _Range | Choices:
+def _coder(leaf: Leaf) -> Range | Choices:
     space, name = leaf.space, leaf.name("action")
     match space:
         # Some environments write the largest float32 for "no bound".
         case spaces.Box() if space.is_bounded() and np.abs([space.low, space.high]).max() < 1e30:
-            return _Range(space)
+            return Range(space)
         case spaces.Box():
             raise UserError(
                 f"{name} of shape {space.shape} has infinite bounds. "
@@ -63,21 +63,21 @@ class Actions:
     def __init__(self, space: Space) -> None:
         self.space = space
         coded = [(leaf, _coder(leaf)) for leaf in leaves(space)]
-        self.continuous = sum(coder.size for _, coder in coded if isinstance(coder, _Range))
+        self.continuous = sum(coder.size for _, coder in coded if isinstance(coder, Range))
         self.discrete: tuple[int, ...] = ()
-        self._parts: list[tuple[Leaf, _Range | Choices, slice]] = []
+        self.parts: list[tuple[Leaf, Range | Choices, slice]] = []
         filled = 0
         for leaf, coder in coded:
-            if isinstance(coder, _Range):
+            if isinstance(coder, Range):
                 start, filled = filled, filled + coder.size
             else:
                 start = self.continuous + sum(self.discrete)
                 self.discrete += tuple(coder.counts.tolist())
-            self._parts.append((leaf, coder, slice(start, start + coder.size)))
+            self.parts.append((leaf, coder, slice(start, start + coder.size)))
         self.size = self.continuous + sum(self.discrete)
         if not self.size:
             raise UserError(f"The action space {space} is empty.")
-        self._nested = bool(self._parts[0][0].keys)
+        self._nested = bool(self.parts[0][0].keys)
 
     def decode(self, action: Floats) -> Sequence[Any]:
         """[N, size] -> N members of the space."""
@@ -87,9 +87,9 @@ class Actions:
                 "If training has diverged, train again with lower learning rates."
             )
         columns: list[Any] = []
-        for leaf, coder, block in self._parts:
+        for leaf, coder, block in self.parts:
             values = coder.decode(action[:, block]).astype(leaf.space.dtype)
-            if not coder.shape and isinstance(coder, _Range):
+            if not coder.shape and isinstance(coder, Range):
                 columns.append([np.asarray(value) for value in values])  # A Box holds no scalars.
             else:
                 columns.append(values)
@@ -101,7 +101,7 @@ class Actions:
     def encode(self, action: Any) -> Floats:
         """A member of the space -> [size]."""
         vector = np.empty(self.size, np.float32)
-        for leaf, coder, block in self._parts:
+        for leaf, coder, block in self.parts:
             try:
                 vector[block] = coder.encode(leaf.pick(action))
             except (ValueError, TypeError, LookupError) as error:
@@ -116,4 +116,4 @@ class Actions:
         return np.concatenate(blocks, axis=1, dtype=np.float32)
 
     def describe(self) -> list[str]:
-        return [f"{leaf.name('action')}: {leaf.space}" for leaf, _, _ in self._parts]
+        return [f"{leaf.name('action')}: {leaf.space}" for leaf, _, _ in self.parts]

@@ -21,21 +21,21 @@ class Pixels:
     """One image of an observation. The shorter of its outer axes holds the channels."""
 
     def __init__(self, space: spaces.Box, name: str, side: int) -> None:
-        self.shape, self._side = space.shape, side
-        self._low = float(space.low.min())
-        self._span = float(space.high.max()) - self._low
+        self.shape, self.side = space.shape, side
+        self.low = float(space.low.min())
+        self.span = float(space.high.max()) - self.low
         if len(self.shape) > 3:
             raise UserError(
                 f"{name} is an image of shape {self.shape}, with more than three axes. "
                 "Reshape it to height, width and channels with a wrapper."
             )
-        if not 0 < self._span < 1e30:
+        if not 0 < self.span < 1e30:
             raise UserError(
                 f"{name} is an image of shape {self.shape} without finite bounds. "
                 "Give its Box the low and high of a pixel."
             )
-        self._channels_first = len(self.shape) == 3 and self.shape[0] < self.shape[2]
-        self._height, self._width, self.channels = self._channels_last(space.low).shape
+        self.channels_first = len(self.shape) == 3 and self.shape[0] < self.shape[2]
+        self.height, self.width, self.channels = self._channels_last(space.low).shape
         self.size = side * side * self.channels
 
     def encode(self, value: Any) -> Floats:
@@ -43,22 +43,22 @@ class Pixels:
         image = self._channels_last(np.asarray(value, np.float32).reshape(self.shape))
         if not all_finite(image):
             raise ValueError("a pixel is not finite")
-        scaled = (image - self._low) * np.float32(BRIGHTEST / self._span)
-        return _resized(scaled, self._side, self._side).round().clip(0, BRIGHTEST)
+        scaled = (image - self.low) * np.float32(BRIGHTEST / self.span)
+        return _resized(scaled, self.side, self.side).round().clip(0, BRIGHTEST)
 
     def decode(self, pixels: Floats) -> Floats:
         """[N, side, side, channels] -> [N, *shape], in the space's own units."""
-        images = np.stack([_resized(each, self._height, self._width) for each in pixels])
-        images = np.moveaxis(images, 3, 1) if self._channels_first else images
-        scaled = images.clip(0, BRIGHTEST) * np.float32(self._span / BRIGHTEST) + self._low
+        images = np.stack([_resized(each, self.height, self.width) for each in pixels])
+        images = np.moveaxis(images, 3, 1) if self.channels_first else images
+        scaled = images.clip(0, BRIGHTEST) * np.float32(self.span / BRIGHTEST) + self.low
         return np.asarray(scaled, np.float32).reshape(len(pixels), *self.shape)
 
     def describe(self) -> str:
-        resized = "" if self._height == self._width == self._side else "resized to "
-        return f"image of shape {self.shape}, {resized}{self._side}×{self._side}×{self.channels}"
+        resized = "" if self.height == self.width == self.side else "resized to "
+        return f"image of shape {self.shape}, {resized}{self.side}×{self.side}×{self.channels}"
 
     def _channels_last(self, image: Any) -> Any:
-        return np.moveaxis(image, 0, 2) if self._channels_first else np.atleast_3d(image)
+        return np.moveaxis(image, 0, 2) if self.channels_first else np.atleast_3d(image)
 
 
 def _resized(image: Floats, height: int, width: int) -> Floats:

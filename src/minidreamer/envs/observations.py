@@ -86,26 +86,26 @@ class Observations:
 
     def __init__(self, space: Space, selection: str = "all", side: int = 64) -> None:
         self.space = space
-        self._parts: list[tuple[Leaf, _Numbers | Choices]] = []
-        self._images: list[tuple[Leaf, Pixels]] = []
+        self.parts: list[tuple[Leaf, _Numbers | Choices]] = []
+        self.images: list[tuple[Leaf, Pixels]] = []
         for leaf in leaves(space):
             if is_image(leaf.space):
-                self._images.append((leaf, Pixels(leaf.space, leaf.name("observation"), side)))
+                self.images.append((leaf, Pixels(leaf.space, leaf.name("observation"), side)))
             elif not is_text(leaf.space):
-                self._parts.append((leaf, _coder(leaf)))
-        self._ends = np.cumsum([0] + [coder.size for _, coder in self._parts])[1:]
+                self.parts.append((leaf, _coder(leaf)))
+        self._ends = np.cumsum([0] + [coder.size for _, coder in self.parts])[1:]
         self._numbers = int(self._ends.max(initial=0))
-        if not (self._numbers or self._images):
+        if not (self._numbers or self.images):
             raise UserError(f"The observation space {space} holds no numbers to learn from.")
-        self._chosen = _select(selection, self._numbers)
-        self.size = len(self._chosen) + sum(coder.size for _, coder in self._images)
-        channels = sum(coder.channels for _, coder in self._images)
+        self.chosen = _select(selection, self._numbers)
+        self.size = len(self.chosen) + sum(coder.size for _, coder in self.images)
+        channels = sum(coder.channels for _, coder in self.images)
         self.image = (side, side, channels) if channels else ()
 
     def encode(self, observation: Any) -> Floats:
         """One observation -> [size], a fresh array."""
-        numbers = _encode(self._parts, observation)[self._chosen]
-        return np.append(numbers, _encode(self._images, observation)) if self.image else numbers
+        numbers = _encode(self.parts, observation)[self.chosen]
+        return np.append(numbers, _encode(self.images, observation)) if self.image else numbers
 
     def encode_finite(self, observation: Any) -> Floats:
         readings = self.encode(observation)
@@ -116,12 +116,12 @@ class Observations:
     def decode(self, readings: Floats) -> Any:
         """[N, size] -> float arrays [N, ...] nested like the space; NaN for what is left out."""
         full = np.full((len(readings), self._numbers), np.nan, np.float32)
-        full[:, self._chosen], pixels = np.hsplit(readings, [len(self._chosen)])
+        full[:, self.chosen], pixels = np.hsplit(readings, [len(self.chosen)])
         decoded, channel = {}, 0
-        for leaf, image in self._images:
+        for leaf, image in self.images:
             channels = pixels.reshape(-1, *self.image)[..., channel : channel + image.channels]
             decoded[leaf.keys], channel = image.decode(channels), channel + image.channels
-        for (leaf, coder), block in zip(self._parts, np.hsplit(full, self._ends), strict=False):
+        for (leaf, coder), block in zip(self.parts, np.hsplit(full, self._ends), strict=False):
             decoded[leaf.keys] = coder.decode(block).astype(np.float32)
             if isinstance(coder, Choices) and np.isnan(block).any():
                 decoded[leaf.keys].fill(np.nan)
@@ -130,16 +130,16 @@ class Observations:
     def fault(self, readings: Floats) -> str:
         """Say which of `readings` [size] is not finite."""
         bad = np.isfinite(readings).argmin()
-        index = self._chosen[bad]
-        leaf, _ = self._parts[np.searchsorted(self._ends, index, side="right")]
+        index = self.chosen[bad]
+        leaf, _ = self.parts[np.searchsorted(self._ends, index, side="right")]
         return f"{leaf.name('observation')} holds {readings[bad]} (reading {index})"
 
     def describe(self) -> list[str]:
         """How each part of an observation is used."""
         lines = []
-        for (leaf, coder), end in zip(self._parts, self._ends, strict=True):
+        for (leaf, coder), end in zip(self.parts, self._ends, strict=True):
             start = end - coder.size
-            used = np.count_nonzero((start <= self._chosen) & (self._chosen < end))
+            used = np.count_nonzero((start <= self.chosen) & (self.chosen < end))
             how = "one-hot" if isinstance(coder, Choices) else "as numbers"
             lines.append(
                 f"{leaf.name('observation')}: {type(leaf.space).__name__} of shape {coder.shape}, "
@@ -149,5 +149,5 @@ class Observations:
 
     def notes(self) -> list[str]:
         texts = (leaf for leaf in leaves(self.space) if is_text(leaf.space))
-        notes = [f"{leaf.name('observation')} is an {x.describe()}" for leaf, x in self._images]
+        notes = [f"{leaf.name('observation')} is an {x.describe()}" for leaf, x in self.images]
         return notes + [f"{leaf.name('observation')} is text and is left out" for leaf in texts]

@@ -59,14 +59,14 @@ class Choices:
     def __init__(self, counts: Any, start: Any) -> None:
         self.shape = np.shape(counts)
         self.counts = np.ravel(counts).astype(np.int64)
-        self._start = np.ravel(start).astype(np.int64)
+        self.start = np.ravel(start).astype(np.int64)
         self._offsets = np.cumsum(self.counts) - self.counts
         self._blocks = [slice(o, o + n) for o, n in zip(self._offsets, self.counts, strict=True)]
         self.size = int(self.counts.sum())
 
     def encode(self, value: Any) -> Floats:
         """[*shape] -> [size]"""
-        index = np.asarray(value, np.int64).reshape(self.counts.shape) - self._start
+        index = np.asarray(value, np.int64).reshape(self.counts.shape) - self.start
         if ((index < 0) | (index >= self.counts)).any():
             raise ValueError(f"{value} is outside its space")
         one_hot = np.zeros(self.size, np.float32)
@@ -76,7 +76,7 @@ class Choices:
     def decode(self, scores: Floats) -> NDArray[np.int64]:
         """[N, size] -> [N, *shape], the highest score of each block."""
         index = np.array([scores[:, block].argmax(1) for block in self._blocks]).T
-        return np.reshape(index + self._start, (len(scores), *self.shape))
+        return np.reshape(index + self.start, (len(scores), *self.shape))
 
 
 def _outline(space: spaces.Box) -> list[Any]:
