@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from minidreamer import nn as nn
     from minidreamer.api import collect as collect
     from minidreamer.api import evaluate as evaluate
+    from minidreamer.api import export as export
     from minidreamer.api import load as load
     from minidreamer.api import resume as resume
     from minidreamer.api import train as train
@@ -25,6 +26,7 @@ _HOMES = {
     "load": "api",
     "evaluate": "api",
     "collect": "api",
+    "export": "api",
     "Agent": "trained",
     "Tensor": "autograd",
     "Variable": "autograd",

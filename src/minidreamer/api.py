@@ -9,7 +9,7 @@ from minidreamer.config import Config, Table, nest, preset_names, read_preset, r
 from minidreamer.data import read_episodes, write_episodes
 from minidreamer.envs import EnvFactory, Interface, describe_target, make_env
 from minidreamer.envs.spaces import Space
-from minidreamer.errors import UserError
+from minidreamer.errors import UserError, require_package
 from minidreamer.trained import Agent
 from minidreamer.training.evaluation import Player, RandomPolicy, play, summarise
 from minidreamer.training.logged import open_loop
@@ -179,6 +179,23 @@ def collect(
         seeds = track(range(seed, seed + episodes), "Collecting")
         played = (record(env, policy, each, config.training.eval_length) for each in seeds)
         return write_episodes(out, played, env.observation_space, env.action_space)
+
+
+def export(source: str | Path | Agent, out: str | Path) -> Path:
+    """Write the policy of an agent or of a run, with no exploration noise, to a new ONNX file."""
+    require_package("onnx", "Exporting")
+    from minidreamer.onnx_export import policy_model
+
+    path = Path(out)
+    if path.exists():
+        raise UserError(f"{path} exists. Delete it, or choose another --out.")
+    model = policy_model(source if isinstance(source, Agent) else load(source))
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(model.SerializeToString())
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error.strerror}.") from None
+    return path
 
 
 def _spaces(config: Config, target: str | EnvFactory | None) -> tuple[Space, Space]:

@@ -21,6 +21,7 @@ for command in (
     results.evaluate,
     training.check,
     exchange.collect,
+    exchange.export,
     bench.bench,
 ):
     app.command()(command)

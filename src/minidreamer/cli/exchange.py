@@ -3,11 +3,11 @@
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from minidreamer.cli.options import EnvArgs
+from minidreamer.cli.options import EnvArgs, RunName
 
 
 def collect(
@@ -33,3 +33,16 @@ def collect(
             source, episodes=episodes, out=out, seed=seed, explore=explore, env_args=arguments
         )
     print(out)
+
+
+def export(
+    run: RunName,
+    out: Annotated[Path, Option(metavar="FILE.onnx", help="A new file.")],
+    checkpoint: Annotated[
+        Literal["best", "latest"] | None, Option(help="By default, the best if there is one.")
+    ] = None,
+) -> None:
+    """Write a trained policy as an ONNX model."""
+    from minidreamer import api
+
+    print(api.export(api.load(run, checkpoint=checkpoint), out))

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from minidreamer.envs.spaces import Leaf, Space, assemble, is_text, leaves
+from minidreamer.envs.spaces import Space, assemble, is_text, leaves
 from minidreamer.errors import UserError
 
 
@@ -70,13 +70,9 @@ def from_arrays(
     )
 
 
-def array_name(root: str, leaf: Leaf) -> str:
-    return ".".join(map(str, (root, *leaf.keys)))
-
-
 def _columns(root: str, space: Space, values: Sequence[Any]) -> dict[str, NDArray[Any]]:
     numeric = (leaf for leaf in leaves(space) if not is_text(leaf.space))
-    return {array_name(root, leaf): np.array([*map(leaf.pick, values)]) for leaf in numeric}
+    return {leaf.dotted(root): np.array([*map(leaf.pick, values)]) for leaf in numeric}
 
 
 def _rows(arrays: Mapping[str, Any], root: str, space: Space, count: int) -> Sequence[Any]:
@@ -85,7 +81,7 @@ def _rows(arrays: Mapping[str, Any], root: str, space: Space, count: int) -> Seq
         if is_text(leaf.space):
             columns.append([""] * count)
             continue
-        name = array_name(root, leaf)
+        name = leaf.dotted(root)
         columns.append(column := _checked(arrays, name, (count, *(leaf.space.shape or ()))))
         if not _within(column, leaf.space, bounded=root == "actions"):
             raise ValueError(f"{name} holds values outside {leaf.space}")

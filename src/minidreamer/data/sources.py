@@ -4,7 +4,7 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from minidreamer.data.episodes import Dataset, Episode, array_name, from_arrays
+from minidreamer.data.episodes import Dataset, Episode, from_arrays
 from minidreamer.data.folder import HEADER, blaming, read_folder
 from minidreamer.envs.spaces import leaves
 from minidreamer.errors import UserError, require_package
@@ -62,6 +62,6 @@ def _read_minari(folder: Path, most: int | None) -> Dataset:
                 arrays = {"rewards": episode.rewards, "terminated": episode.terminations[-1]}
                 for root, space in zip(("observations", "actions"), spaces, strict=True):
                     nested = getattr(episode, root)
-                    arrays |= {array_name(root, leaf): leaf.pick(nested) for leaf in leaves(space)}
+                    arrays |= {leaf.dotted(root): leaf.pick(nested) for leaf in leaves(space)}
                 episodes[source] = from_arrays(arrays, *spaces)
     return Dataset(*spaces, episodes)

@@ -20,6 +20,10 @@ class Leaf(NamedTuple):
     def name(self, root: str) -> str:
         return root + "".join(f"[{key!r}]" for key in self.keys)
 
+    def dotted(self, root: str) -> str:
+        """Its name in a file."""
+        return ".".join(map(str, (root, *self.keys)))
+
     def pick(self, value: Any) -> Any:
         for key in self.keys:
             value = value[key]

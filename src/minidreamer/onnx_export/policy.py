@@ -1,0 +1,34 @@
+"""One call of `agent.policy()`, with all that it remembers in one vector."""
+
+import numpy as np
+from onnx import ModelProto
+
+from minidreamer.autograd import Tensor, concat, where
+from minidreamer.compiler import jit
+from minidreamer.onnx_export.printer import Printer
+from minidreamer.onnx_export.spaces import action_outputs, observation_inputs
+from minidreamer.trained import Agent
+
+
+def policy_model(agent: Agent) -> ModelProto:
+    """`observation` and `state` in, `action` and `next_state` out. Zeros begin an episode.
+
+    The state is the latent, the last action, and the number of calls that have returned it.
+    """
+    spec, latent_size = agent.interface.spec, agent.learner.latent_size
+
+    def step(readings: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        latent, previous, held = state[None, :latent_size], state[None, latent_size:-1], state[-1:]
+        first = held.equal(0)
+        action, latent = agent.learner.networks.act(latent, readings[None], previous, first, None)
+        is_due = first + held.equal(agent.action_repeat)
+        memory = where(is_due, concat([latent[0], action[0]]), state[:-1])
+        return memory[latent_size:], concat([memory, where(is_due, 1, held + 1)])
+
+    onnx, shape = Printer(), (latent_size + spec.actions + 1,)
+    readings = observation_inputs(onnx, agent.interface.observations)
+    graph = jit(step).graph(np.empty(spec.readings), np.empty(shape))
+    action, state = onnx.inline(graph, readings, onnx.input("state", np.float32, shape))
+    action_outputs(onnx, action, agent.interface.actions)
+    onnx.output("next_state", state, np.float32, shape)
+    return onnx.model()

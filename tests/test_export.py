@@ -1,0 +1,112 @@
+"""onnxruntime is the judge: it shares no code with the compiler."""
+
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+from gymnasium import spaces
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+
+import minidreamer
+import toys
+from minidreamer import Agent, UserError
+from minidreamer.api import configure
+from minidreamer.cli import main
+from minidreamer.envs import Interface
+from minidreamer.envs.spaces import assemble, is_text, leaves
+from minidreamer.onnx_export.printer import Printer
+from minidreamer.onnx_export.spaces import observation_inputs
+from minidreamer.training.trainer import make_learner
+from pictures import SMALL_IMAGES
+
+STATE = Box(-3, 3, (5,), np.float64)
+TORQUES = Box(np.array([-0.4, 0.1]), np.array([0.4, 8]), dtype=np.float64)
+NESTED = Dict(a=Tuple([Discrete(3, start=-1), Box(0, 1, ())]), b=MultiDiscrete([2, 3]), c=STATE)
+MIXED = Dict(a=MultiDiscrete([3, 4]), b=Box(0, 5, (2,), int), c=MultiBinary(2), d=Box(-1, 2, ()))
+CAMERAS = Dict(eye=Box(0, 255, (56, 56, 3), np.uint8), text=spaces.Text(3), arm=STATE)
+POOLED = {"world.convolutions": "pooled", "world.latent": "categorical", "world.scale": "symlog"}
+
+
+def start(model):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(model, options)
+
+
+def inputs(observation, space):
+    return {
+        leaf.dotted("observation"): np.asarray(leaf.pick(observation))
+        for leaf in leaves(space)
+        if not is_text(leaf.space)
+    }
+
+
+def assert_parity(agent, path):
+    """Over 200 steps and two resets. Returns the actions."""
+    session, policy, env = start(path), agent.policy(), agent.make_env()
+    env.observation_space.seed(0)
+    actions = []
+    for t in range(200):
+        if t in (0, 71, 140):
+            policy.reset()
+            state = np.zeros(session.get_inputs()[-1].shape, np.float32)
+        observation = env.observation_space.sample()
+        feed = inputs(observation, env.observation_space) | {"state": state}
+        *outputs, state = session.run(None, feed)
+        assert assemble(env.action_space, iter(outputs)) in env.action_space
+        expected = policy(observation)
+        for leaf, output in zip(leaves(env.action_space), outputs, strict=True):
+            np.testing.assert_allclose(output, leaf.pick(expected), atol=1e-4, rtol=0)
+        actions.append(np.concatenate([output.ravel() for output in outputs]))
+    return np.array(actions)
+
+
+@pytest.mark.parametrize(
+    ("observation_space", "action_space", "settings"),
+    [
+        (STATE, TORQUES, {"world.latent": "observed", "env.readings": "0:2,4"}),
+        (STATE, TORQUES, {"world.latent": "gaussian", "env.action_repeat": 3}),
+        (NESTED, Discrete(3, start=-1), {"world.latent": "categorical", "world.blocks": 2}),
+        (NESTED, MIXED, {"world.latent": "observed", "world.norm": "layer"}),
+        (Box(0, 1, (2, 48, 40)), MIXED, SMALL_IMAGES),
+        (CAMERAS, TORQUES, SMALL_IMAGES | POOLED),
+    ],
+    ids=["observed", "repeated", "discrete", "mixed", "pixels", "pixels and state"],
+)
+def test_onnxruntime_acts_as_the_policy_does(tmp_path, observation_space, action_space, settings):
+    make = partial(toys.Sampled, observation_space, action_space)
+    config = configure(make, settings=toys.TINY | {"world.classes": 4} | settings)
+    interface = Interface.of(make(), config.env.readings, config.env.image_size)
+    learner, rng = make_learner(config, interface.spec, "cpu"), np.random.default_rng(0)
+    # Every weight and statistic must matter, and a new actor's output is next to nothing.
+    shaken = {
+        name: x * rng.uniform(1, 2, x.shape)
+        + ("variance" not in name) * rng.normal(0, 0.2, x.shape)
+        for name, x in learner.weights().items()
+    }
+    learner.load_weights(shaken)
+    agent = Agent(config, interface, learner, Path(), make)
+    actions = assert_parity(agent, minidreamer.export(agent, tmp_path / "policy.onnx"))
+    assert actions.std(0).max() > 0.05
+
+
+@pytest.mark.parametrize("shape", [(56, 56, 3), (84, 84), (210, 160, 3), (3, 64, 48), (64, 64, 1)])
+def test_images_are_resized_to_the_very_same_pixels(shape):
+    space = Box(0, 255, shape, np.uint8, seed=0)
+    observations, onnx = Interface(space, TORQUES, "all").observations, Printer()
+    onnx.output("readings", observation_inputs(onnx, observations), "f", (observations.size,))
+    session = start(onnx.model().SerializeToString())
+    for image in (space.sample() for _ in range(20)):
+        (readings,) = session.run(None, {"observation": image})
+        assert np.array_equal(readings, observations.encode(image))
+
+
+def test_the_command_exports_a_trained_run_and_overwrites_nothing(tmp_path):
+    agent, path = toys.train(tmp_path / "run", steps=200), tmp_path / "new" / "cart.onnx"
+    with pytest.raises(SystemExit, match="0"):
+        main(["export", str(agent.run), "--out", str(path)])
+    assert_parity(agent, path)
+    with pytest.raises(UserError, match="exists"):
+        minidreamer.export(agent.run, path)
