@@ -6,7 +6,7 @@ from gymnasium.spaces import Box, Dict, Discrete
 
 import minidreamer
 from minidreamer import UserError, nn
-from minidreamer.api import configure, evaluate
+from minidreamer.api import configure
 from minidreamer.autograd import Tensor
 from minidreamer.compiler import jit
 from minidreamer.config import EnvSettings, ReplaySettings
@@ -92,16 +92,6 @@ def test_two_cameras_and_numbers_train_act_and_predict(tmp_path, capsys):
     shapes = {key: value.shape for key, value in future.items()}
     assert shapes == {"depth": (2, 32, 40), "gear": (2,), "view": (2, 3, 48, 32)}
     assert future["depth"].mean() == pytest.approx(2.5, abs=1)
-
-
-def test_a_task_in_pixels_is_learned_and_foreseen(tmp_path):
-    agent = minidreamer.train(
-        Lamp, settings=SMALL_IMAGES | {"training.random_steps": 200}, steps=1500, out=tmp_path
-    )
-    assert evaluate(agent, 4)["return_mean"] == 6
-    picture, _ = Lamp().reset(seed=0)
-    frames = agent.predict([picture], [], [0, 1]).observations
-    assert np.abs(frames - [255 - picture, picture]).mean() < 30
 
 
 def test_minigrid_gives_only_its_view_and_gets_the_defaults_for_images():

@@ -50,10 +50,10 @@ def configure(
     resolved = resolve(*base, *over)
     if not (resolved.data.simulator or resolved.data.path):
         raise UserError("Nothing to learn from. Give a TARGET, or logged episodes with --data.")
-    if not base:
+    if not base or resolved.world.latent == "observed":  # which cannot take images
         spec = Interface(*_spaces(resolved, target), resolved.env.readings).spec
-        fitting = {"discrete": not spec.continuous, "pixels": spec.image}
-        base = [read_preset(name) for name, fits in fitting.items() if fits]
+        fitting = {"discrete": not (base or spec.continuous), "pixels": spec.image}
+        base += [read_preset(name) for name, fits in fitting.items() if fits]
     if not resolved.data.simulator:
         base.append(_WITH_NO_SIMULATOR)
     return resolve(*base, *over)
@@ -109,7 +109,8 @@ def resume(
         config = resolve(folder.config().table(), _given(steps=steps, minutes=minutes))
         state = folder.read("latest", config) if folder.has_begun else None
         taken, seconds = (state.facts["steps"], state.facts["seconds"]) if state else (0, 0.0)
-        if fraction_done(config.training, taken, seconds) >= 1:
+        settled = state.facts.get("settled", True) if state else True
+        if fraction_done(config.training, taken * settled, seconds) >= 1:
             say(
                 f"Nothing to do: {run} has had {taken:,} steps in {seconds / 60:.1f} minutes. "
                 "To train on, give a larger total with --steps or --minutes."

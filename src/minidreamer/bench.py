@@ -1,6 +1,7 @@
 """Time the very programs that training runs, each in a process of its own."""
 
 import json
+import math
 import resource
 import statistics
 import subprocess
@@ -13,13 +14,19 @@ import numpy as np
 from minidreamer.errors import UserError
 from minidreamer.spec import Spec, Steps
 
+IMAGE = (64, 64, 3)
+MINIGRID = Spec(math.prod(IMAGE), 0, (7,), IMAGE)
 # The preset and the environment's sizes of each benchmark.
 WORKS = {
     "dreamerv3-1m": ("dreamerv3-1m", Spec(376, 17)),
     "dreamerv3-12m": ("dreamerv3-12m", Spec(376, 17)),
     "humanoid": ("humanoid", Spec(45, 17)),
     "act": ("humanoid", Spec(45, 17)),
+    "dreamerv3-1m-pixels": ("dreamerv3-1m", Spec(math.prod(IMAGE), 17, (), IMAGE)),
+    "planet": ("planet", MINIGRID),
+    "planet-plan": ("planet", MINIGRID),
 }
+DECISIONS = ("act", "planet-plan")  # The others time an update.
 TIMING_SECONDS = 3
 FEWEST_CALLS = 5
 
@@ -74,10 +81,12 @@ def random_steps(spec: Spec, length: int, batch: int, seed: int = 0) -> Steps[np
     """A batch [length, batch, ...] of noise, with an episode end about every fifty steps."""
     rng = np.random.default_rng(seed)
     ends = rng.random((length + 1, batch)) < 0.02
-    readings = rng.standard_normal((length, batch, spec.readings))
+    readings = rng.standard_normal((length, batch, spec.numbers))
     actions = rng.uniform(-1, 1, (length, batch, spec.actions))
     columns = (readings, actions, rng.random((length, batch)), ends[:-1], ends[1:])
-    return Steps(*[column.astype(np.float32) for column in columns])
+    steps: Steps[np.ndarray] = Steps(*[column.astype(np.float32) for column in columns])
+    pixels = rng.integers(256, size=(length, batch, spec.pixels), dtype=np.uint8)
+    return steps._replace(readings=np.dstack([steps.readings, pixels]) if spec.numbers else pixels)
 
 
 def measure(name: str, device: str, started: float) -> dict[str, float]:
@@ -92,7 +101,7 @@ def measure(name: str, device: str, started: float) -> dict[str, float]:
     steps = random_steps(spec, config.replay.length, config.replay.batch)
     latent = np.zeros((config.replay.batch, learner.latent_size), np.float32)
     call: Callable[[], object]
-    if name == "act":
+    if name in DECISIONS:
         actor, inputs = (
             learner.actor(1),
             (steps.readings[0, :1], steps.action[0, :1], latent[0, :1]),
@@ -101,8 +110,9 @@ def measure(name: str, device: str, started: float) -> dict[str, float]:
         program = actor.program
     else:
         learner.track(Steps(*[column[0] for column in steps]))
-        call = lambda: learner.start_update(steps, latent).result()  # noqa: E731
-        program = learner.update_program(steps, latent)
+        mask = np.ones_like(steps.first) if config.replay.within_episodes else None
+        call = lambda: learner.start_update(steps, latent, mask).result()  # noqa: E731
+        program = learner.update_program(steps, latent, mask)
     call()
     first_call = time.time() - started
     seconds = statistics.median(_times(call, TIMING_SECONDS))

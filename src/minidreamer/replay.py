@@ -6,20 +6,30 @@ import numpy as np
 from numpy.typing import NDArray
 
 from minidreamer.config import ReplaySettings
+from minidreamer.errors import UserError
 from minidreamer.spec import Spec, Steps
 
 Floats = NDArray[np.float32]
+Integers = NDArray[np.int64]
+
+MOST_DRAWS = 1000  # in search of steps that are not held out
 
 
 class Batch(NamedTuple):
     steps: Steps[Floats]  # [T, B, ...]
     latent: Floats  # [B, latent], of the step before the first
-    slots: NDArray[np.int64]  # [T, B], where the steps lie in the ring
+    slots: Integers  # [T, B], where the steps lie in the ring
+    mask: Floats | None  # [T, B], 0 at padding; None if sequences run across episode ends
 
 
 def step_bytes(settings: ReplaySettings, spec: Spec, latent_size: int) -> int:
     latent_bytes = np.dtype(settings.latent_dtype).itemsize * latent_size
-    return 4 * (spec.numbers + spec.actions + 3) + spec.pixels + latent_bytes
+    return (
+        4 * (spec.numbers + spec.actions + 3)
+        + spec.pixels
+        + latent_bytes
+        + 8 * settings.within_episodes
+    )
 
 
 class Replay:
@@ -29,7 +39,7 @@ class Replay:
         self.added = 0
         self.capacity = settings.capacity // streams * streams
         self._streams = streams
-        self._batch = settings.batch
+        self._settings = settings
         self._offsets = streams * np.arange(settings.length)[:, None]
         shapes = [(spec.numbers,), (spec.actions,), (), (), ()]
         self._steps = Steps(*(np.zeros((self.capacity, *shape), np.float32) for shape in shapes))
@@ -39,6 +49,8 @@ class Replay:
         self._numbers = spec.numbers
         if spec.image:
             self._columns["pixels"] = np.zeros((self.capacity, spec.pixels), np.uint8)
+        if settings.within_episodes:
+            self._columns["episode"] = self._episodes = np.zeros(self.capacity, np.int64)
 
     @property
     def oldest(self) -> int:
@@ -54,21 +66,95 @@ class Replay:
         start = self.added % self.capacity
         slots = slice(start, start + self._streams)
         numbers, pixels = steps.readings[:, : self._numbers], steps.readings[:, self._numbers :]
-        parts = (numbers, *steps[1:], latent, pixels)
-        for column, values in zip(self._columns.values(), parts, strict=False):
-            column[slots] = values
+        values = steps._asdict() | {"readings": numbers, "pixels": pixels, "latent": latent}
+        if self._settings.within_episodes:
+            # Episodes are numbered from 1 as they begin, and the newest is in the row before.
+            before = self._episodes[np.arange(start - self._streams, start)]
+            values["episode"] = np.where(
+                steps.first, before.max() + steps.first.cumsum(dtype=int), before
+            )
+        for name, column in self._columns.items():
+            column[slots] = values[name]
         self.added += self._streams
 
     def sample(self, rng: np.random.Generator) -> Batch:
-        """Sequences that start anywhere, uniformly, and may run across episode ends."""
-        starts = rng.integers(self.oldest, self.added - self._offsets[-1, 0], self._batch)
-        slots = (starts + self._offsets) % self.capacity
+        """Sequences that run across episode ends, or `within_episodes` are padded at the tail."""
+        settings, mask = self._settings, None
+        rewarded = self._rewarded_steps(rng)
+        if settings.within_episodes:
+            anchors = np.append(rewarded, self._training_steps(settings.batch - len(rewarded), rng))
+            starts = self._back_from(anchors, rng)
+            real = self._in_episode(starts + self._offsets, starts)
+            numbers = starts + np.minimum(self._offsets, (real.sum(0) - 1) * self._streams)
+            mask = real.astype(np.float32)
+        else:
+            stop = self.added - self._offsets[-1, 0]
+            starts = rng.integers(self.oldest, stop, settings.batch)
+            if len(rewarded):
+                early = self._back_from(rewarded, rng)
+                starts[: len(early)] = np.minimum(
+                    early, stop - 1 - (stop - 1 - early) % self._streams
+                )
+            numbers = starts + self._offsets
+        slots = numbers % self.capacity
         before = starts - self._streams
         latent = self._latents[before % self.capacity].astype(np.float32, copy=False)
         latent[before < self.oldest] = 0
-        return Batch(self.gather(slots), latent, slots)
+        return Batch(self.gather(slots), latent, slots, mask)
 
-    def gather(self, slots: NDArray[np.int64]) -> Steps[Floats]:
+    def _rewarded_steps(self, rng: np.random.Generator) -> Integers:
+        """The numbers of steps that paid something, for that share of a batch."""
+        if count := round(self._settings.rewarded_share * self._settings.batch):
+            slots = np.flatnonzero(self._steps.reward[: self.added] != 0)
+            if len(slots := slots[~self._is_held_out(slots)]):
+                chosen: Integers = rng.choice(slots, count)
+                return self.oldest + (chosen - self.oldest) % self.capacity
+        return np.empty(0, np.int64)
+
+    def _training_steps(self, count: int, rng: np.random.Generator) -> Integers:
+        numbers = rng.integers(self.oldest, self.added, count)
+        for _ in range(MOST_DRAWS):
+            if not (held := self._is_held_out(numbers % self.capacity)).any():
+                return numbers
+            numbers[held] = rng.integers(self.oldest, self.added, held.sum())
+        raise UserError(
+            "Nearly all of the replay is held out. Raise replay.capacity or lower replay.held_out."
+        )
+
+    def _is_held_out(self, slots: Integers) -> NDArray[np.bool_]:
+        """Evenly spaced episodes, never the first: with a share of 0.2, every fifth."""
+        if not (share := self._settings.held_out):
+            return np.zeros(slots.shape, bool)
+        held_so_far = np.floor((self._episodes[slots] - np.c_[:2]) * share + 1e-9)
+        return np.asarray(held_so_far[0] > held_so_far[1])
+
+    def _back_from(self, anchors: Integers, rng: np.random.Generator) -> Integers:
+        """Starts of sequences that hold these steps at a random place."""
+        room = self._in_episode(anchors - self._offsets, anchors).sum(0) - 1
+        back = np.minimum(rng.integers(len(self._offsets), size=len(anchors)), room)
+        return np.asarray(anchors - back * self._streams)
+
+    def _in_episode(self, numbers: Integers, anchors: Integers) -> NDArray[np.bool_]:
+        """Whether steps [T, B] are stored and, where episodes count, in those of `anchors` [B]."""
+        found = (self.oldest <= numbers) & (numbers < self.added)
+        if self._settings.within_episodes:
+            episodes = self._episodes
+            found &= episodes[numbers % self.capacity] == episodes[anchors % self.capacity]
+        return found
+
+    def held_out_episodes(self, count: int) -> tuple[Integers, NDArray[np.bool_]]:
+        """The slots [T, count] of the latest whole held-out episodes, and which slots are real."""
+        slots = np.arange(self.oldest, self.added) % self.capacity
+        episodes = self._episodes[slots]
+        ended = ~np.isin(episodes, episodes[-self._streams :])
+        chosen = episodes[(self._steps.first[slots] > 0) & self._is_held_out(slots) & ended]
+        members = [slots[episodes == each] for each in chosen[-count:]]
+        table = np.full((max(map(len, members), default=0), count), -1)
+        for column, each in enumerate(members):
+            table[: len(each), column] = each
+        return table, table >= 0
+
+    def gather(self, slots: Integers) -> Steps[Floats]:
         """Readings that are only pixels stay bytes, which a program converts as it takes them."""
         steps = Steps(*(column.take(slots, 0) for column in self._steps))
         if "pixels" not in self._columns:
@@ -79,7 +165,8 @@ class Replay:
 
     def refresh(self, batch: Batch, latents: Floats) -> None:
         """Store newer latents [T, B, latent] for a batch. Call it before the next `add`."""
-        self._latents[batch.slots] = latents
+        real = ... if batch.mask is None else batch.mask > 0
+        self._latents[batch.slots[real]] = latents[real]
 
     def read(self, start: int) -> dict[str, NDArray[Any]]:
         """Every step from number `start` on. Use them before the replay next changes."""
@@ -93,7 +180,7 @@ class Replay:
         for name, column in self._columns.items():
             column[slots] = columns[name]
 
-    def _slots(self, start: int) -> slice | NDArray[np.int64]:
+    def _slots(self, start: int) -> slice | Integers:
         """Of the steps from `start` on: a slice, which copies nothing, unless they wrap."""
         slots = np.arange(start, self.added) % self.capacity
         return slice(slots[0], slots[-1] + 1) if slots[0] <= slots[-1] else slots

@@ -68,12 +68,14 @@ class WorldSettings(Section):
     """Normalisation in the hidden layers."""
     scale: Literal["standard", "symlog"] = "standard"
     """How readings are scaled: by their running mean and deviation, or by symlog."""
-    reward: Literal["scalar", "twohot"] = "scalar"
-    """The reward head: one standardised number, or two-hot over symexp bins."""
+    reward: Literal["scalar", "twohot", "sparse"] = "scalar"
+    """The reward head: a standardised number, two-hot over symexp bins, or a chance and a size."""
     bins: OddCount = 255
     """Bins of a two-hot reward head."""
     soft_continue: bool = False
     """Whether the continue head learns the discount, not 1, for a step that goes on."""
+    ensemble: int = Field(0, ge=0)
+    """Predictors of the next state whose disagreement measures novelty: 0, or 2 and more."""
     free_nats: float = Field(1.0, ge=0)
     """KL divergence below which it gives no gradient."""
     reconstruction_weight: float = Field(30.0, ge=0)
@@ -96,13 +98,40 @@ class WorldSettings(Section):
         return self.stoch * (self.classes if self.latent == "categorical" else 1)
 
     @model_validator(mode="after")
-    def _blocks_fit(self) -> Self:
+    def _sizes_fit(self) -> Self:
         if self.blocks and self.deter % self.blocks:
             raise ValueError(f"deter ({self.deter}) must be a multiple of blocks ({self.blocks})")
+        if self.ensemble == 1:
+            raise ValueError("an ensemble of 1 cannot disagree; give 0, or 2 and more")
+        return self
+
+
+class PlannerSettings(Section):
+    horizon: int = Field(0, ge=0)
+    """Steps of each planned action sequence, or 0 for no planner."""
+    candidates: int = Field(256, ge=1)
+    """Sequences that are tried in each round."""
+    elites: int = Field(32, ge=1)
+    """The best sequences of a round, to which the next one's distribution is fitted."""
+    rounds: int = Field(4, ge=1)
+    """Rounds for each decision."""
+    from_actor: int = Field(0, ge=0)
+    """Candidates of the first round that the actor proposes."""
+    critic: bool = False
+    """Whether the critic's value of its last state counts toward a sequence's score."""
+    disagreement: float = 0.0
+    """Reward per standard deviation of disagreement. Above 0, it applies only while exploring."""
+
+    @model_validator(mode="after")
+    def _candidates_suffice(self) -> Self:
+        if max(self.elites, self.from_actor) > self.candidates:
+            raise ValueError(f"elites and from_actor cannot exceed candidates ({self.candidates})")
         return self
 
 
 class BehaviorSettings(Section):
+    actor_critic: bool = True
+    """Whether an actor and a critic are learned. Without them the agent can only plan."""
     discount: float = Field(0.99, gt=0, lt=1)
     """Discount per agent step."""
     gradient: Literal["dynamics", "reinforce"] = "dynamics"
@@ -139,6 +168,9 @@ class BehaviorSettings(Section):
     """Weight of the state-value critic's loss on real steps."""
     critic_to_model: float = Field(0.0, ge=0)
     """Factor on the gradient that the critic's loss on real steps sends into the world model."""
+    curiosity: float = 0.0
+    """Reward for the actor and critic per standard deviation of the ensemble's disagreement."""
+    planner: PlannerSettings = PlannerSettings()
     actor_optimizer: OptimizerSettings = OptimizerSettings(clip=1.0)
     critic_optimizer: OptimizerSettings = OptimizerSettings(rate=1e-3)
 
@@ -148,4 +180,12 @@ class BehaviorSettings(Section):
             raise ValueError("value = 'state' needs a horizon of at least 1")
         if self.replay_weight and (self.value != "state" or self.starts):
             raise ValueError("replay_weight needs value = 'state' and starts = 0")
+        if self.curiosity and self.value != "state":
+            raise ValueError("curiosity needs value = 'state'")
+        planner = self.planner
+        if not self.actor_critic and (planner.from_actor or planner.critic or not planner.horizon):
+            raise ValueError(
+                "actor_critic = false needs a planner.horizon, and no planner.from_actor or "
+                "planner.critic"
+            )
         return self

@@ -1,9 +1,9 @@
 """A trained agent as its user meets it: raw observations in, actions of the space out."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -12,15 +12,22 @@ from minidreamer.config import Config, resolve
 from minidreamer.envs import Env, EnvFactory, Interface, make_env
 from minidreamer.envs.spaces import Floats
 from minidreamer.errors import UserError
+from minidreamer.settings import PlannerSettings
 
 
 class Policy:
     """Call it once for each simulator step, and `reset` it before each episode."""
 
     def __init__(
-        self, learner: Learner, interface: Interface, repeat: int, seed: int, explore: bool
+        self,
+        learner: Learner,
+        interface: Interface,
+        repeat: int,
+        seed: int,
+        explore: bool,
+        planner: PlannerSettings | None = None,
     ) -> None:
-        self._actor = learner.actor(count=1, seed=seed, explore=explore)
+        self._actor = learner.actor(count=1, seed=seed, explore=explore, planner=planner)
         self._observations = interface.observations
         self._actions = interface.actions
         self._repeat = repeat
@@ -79,7 +86,19 @@ class Agent:
 
     def policy(self, seed: int = 0, explore: bool = False) -> Policy:
         """A policy with its own recurrent state. With `explore` it samples, from `seed`."""
-        return Policy(self.learner, self.interface, self.action_repeat, seed, explore)
+        planner = self.config.behavior.planner
+        return Policy(self.learner, self.interface, self.action_repeat, seed, explore, planner)
+
+    def using(self, chooser: Literal["actor", "planner"]) -> Self:
+        """The same weights, acting by the actor alone or by the planner alone."""
+        behavior = self.config.behavior
+        alone = {"actor": {"horizon": 0}, "planner": {"from_actor": 0, "critic": False}}
+        has = {"actor": behavior.actor_critic, "planner": behavior.planner.horizon}
+        if not has.get(chooser):
+            choices = " or ".join(repr(name) for name, present in has.items() if present)
+            raise UserError(f"This agent has no {chooser}. It can use {choices}.")
+        changes = {"behavior": {"planner": alone[chooser]}}
+        return replace(self, config=resolve(self.config.table(), changes))
 
     def predict(
         self, observations: Sequence[Any], actions: Sequence[Any], future_actions: Sequence[Any]

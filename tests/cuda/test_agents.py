@@ -12,6 +12,7 @@ import minidreamer
 from minidreamer import bench, gpu_check
 from minidreamer.agent import Learner
 from minidreamer.autograd import Generator
+from minidreamer.behavior import plan
 from minidreamer.compiler import jit
 from minidreamer.compiler.cuda import source
 from minidreamer.compiler.cuda.schedule import Schedule
@@ -34,12 +35,21 @@ SMALL = {
 def schedules(preset):
     """Of an update and of a policy step, at the preset's own sizes."""
     config, spec = resolve(read_preset(preset)), Spec(376, 17, (5,) * (preset == "discrete"))
+    if config.env.pixels:
+        spec = bench.MINIGRID
     learner = Learner(spec, config.world, config.behavior)
     trainer, generator = learner.trainer, Generator(0)
     steps = bench.random_steps(spec, config.replay.length, config.replay.batch)
     latent = np.zeros((config.replay.batch, learner.latent_size))
-    act = jit(lambda *inputs: learner.networks.act(*inputs, generator.next()))
-    acting = act.plan(latent, steps.readings[0], steps.action[0], steps.first[0])
+
+    def act(*inputs):
+        networks, planner, noise = learner.networks, config.behavior.planner, generator.next()
+        action, latent = networks.act(*inputs, noise)
+        if planner.horizon:
+            action = plan(networks.world, networks.behavior, planner, latent, noise)
+        return action, latent
+
+    acting = jit(act).plan(latent, steps.readings[0], steps.action[0], steps.first[0])
     return Schedule(jit(trainer.update).plan(steps, latent)), Schedule(acting)
 
 

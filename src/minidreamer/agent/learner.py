@@ -15,7 +15,7 @@ from minidreamer.agent.networks import Networks, Trainer
 from minidreamer.autograd import Tensor, Variable, stack
 from minidreamer.behavior.critics import ActionCritic
 from minidreamer.compiler import Program, jit
-from minidreamer.settings import BehaviorSettings, WorldSettings
+from minidreamer.settings import BehaviorSettings, PlannerSettings, WorldSettings
 from minidreamer.spec import Spec, Steps
 
 
@@ -32,7 +32,8 @@ class Learner:
         self.networks = Networks(spec, world, behavior, seed)
         self.latent_size = self.networks.world.rssm.latent_size
         self._observe = jit(functools.partial(self.networks.act, noise=None), device)
-        self._foresee = jit(self.networks.foresee, device)
+        self._imagine = jit(self.networks.imagine, device)
+        self._interpret = jit(self.networks.interpret, device)
         self._programs: dict[tuple[int, ...], Program] = {}
         self._metric_names: list[str] = []
         self._discounted = np.zeros(1, np.float32)  # each environment's rewards so far
@@ -46,8 +47,16 @@ class Learner:
     def parameter_count(self) -> int:
         return self.trainer.parameter_count
 
-    def actor(self, count: int, seed: int = 0, explore: bool = False) -> Acting:
-        return Acting(self.networks, count, seed, explore, self.device)
+    def actor(
+        self,
+        count: int,
+        seed: int = 0,
+        explore: bool = False,
+        planner: PlannerSettings | None = None,
+    ) -> Acting:
+        """`planner` stands in for the agent's own settings of it."""
+        planner = planner or self.networks.behavior.settings.planner
+        return Acting(self.networks, count, seed, explore, planner, self.device)
 
     def track(self, steps: Steps[Array]) -> None:
         """Note the rewards of steps [N] just collected: their range sets the critic's bins."""
@@ -63,22 +72,30 @@ class Learner:
             self._extremes = [min(sums), max(sums)]
             critic.seen.assign(np.array(self._extremes))
 
-    def start_update(self, steps: Steps[Array], latent: Array) -> Pending:
-        """Begin to learn from steps [T, B, ...], given the latent [B, L] of the step before."""
-        program = self.update_program(steps, latent)
-        program.start((*steps, latent))
+    def start_update(
+        self, steps: Steps[Array], latent: Array, mask: Array | None = None
+    ) -> Pending:
+        """Begin to learn from steps [T, B, ...], given the latent [B, L] of the step before.
+
+        If the sequences are padded, `mask` [T, B] is 1 at the real steps.
+        """
+        program = self.update_program(steps, latent, mask)
+        program.start((*steps, latent) if mask is None else (*steps, latent, mask))
         return Pending(program, self._metric_names)
 
-    def update_program(self, steps: Steps[Array], latent: Array) -> Program:
-        if steps.reward.shape not in self._programs:
+    def update_program(
+        self, steps: Steps[Array], latent: Array, mask: Array | None = None
+    ) -> Program:
+        key = (*steps.reward.shape, mask is None)
+        if key not in self._programs:
             _ = self.trainer  # its variables cannot be made while tracing
-            self._programs[steps.reward.shape] = jit(self._update, self.device).program(
-                steps, latent
-            )
-        return self._programs[steps.reward.shape]
+            self._programs[key] = jit(self._update, self.device).program(steps, latent, mask)
+        return self._programs[key]
 
-    def _update(self, steps: Steps[Tensor], latent: Tensor) -> tuple[Tensor, Tensor]:
-        latents, metrics = self.trainer.update(steps, latent)
+    def _update(
+        self, steps: Steps[Tensor], latent: Tensor, mask: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        latents, metrics = self.trainer.update(steps, latent, mask)
         self._metric_names = list(metrics)
         return latents, stack(list(metrics.values()))
 
@@ -88,18 +105,30 @@ class Learner:
         Returns readings [B, H, R], rewards [B, H] and chances of going on [B, H].
         """
         count = len(readings)
-        latent = Tensor(np.zeros((count, self.latent_size)))
+        latent = np.zeros((count, self.latent_size), np.float32)
         previous = np.concatenate([np.zeros((count, 1, self.spec.actions)), actions], 1)
         for t in range(readings.shape[1]):
-            _, latent = self._observe(
-                latent, readings[:, t], previous[:, t], np.full(count, t == 0)
+            latent = self.observe(
+                latent, readings[:, t], previous[:, t], np.full(count, t == 0, np.float32)
             )
         predictions = []
         for t in range(future.shape[1]):
-            latent, *predicted = self._foresee(latent, future[:, t])
-            predictions.append([x.numpy() for x in predicted])
+            latent = self.imagine(latent, future[:, t])
+            predictions.append(self.interpret(latent))
         observations, rewards, continues = (np.stack(x, 1) for x in zip(*predictions, strict=True))
         return observations, rewards, continues
+
+    def observe(self, latent: Array, readings: Array, previous: Array, first: Array) -> Array:
+        """The likeliest latent [N, L] after one more real step."""
+        return self._observe(latent, readings, previous, first)[1].numpy()
+
+    def imagine(self, latent: Array, action: Array) -> Array:
+        """The likeliest latent [N, L] after an action, with no observation."""
+        return self._imagine(latent, action).numpy()
+
+    def interpret(self, latent: Array) -> list[Array]:
+        """The readings [N, R], rewards [N] and chances of going on [N] that latents stand for."""
+        return [x.numpy() for x in self._interpret(latent)]
 
     def weights(self) -> dict[str, Array]:
         return checkpoint.save(self.networks.variables())

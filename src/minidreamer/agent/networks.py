@@ -3,7 +3,7 @@
 import numpy as np
 
 from minidreamer import nn
-from minidreamer.autograd import Generator, Noise, Tensor, Variable, grad, stack, where
+from minidreamer.autograd import Generator, Noise, Tensor, Variable, grad, maximum, stack, where
 from minidreamer.behavior import ActorCritic
 from minidreamer.settings import BehaviorSettings, OptimizerSettings, WorldSettings
 from minidreamer.spec import Spec, Steps
@@ -30,14 +30,16 @@ class Networks(nn.Module):
 
     def foresee(self, latent: Tensor, action: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The likeliest next latent [N, L], with its readings, reward and chance of going on."""
+        latent = self.imagine(latent, action)
+        return latent, *self.interpret(latent)
+
+    def imagine(self, latent: Tensor, action: Tensor) -> Tensor:
+        rssm = self.world.rssm
+        return rssm.imagine(rssm.state(latent), lambda _: action, 1, None)[1]
+
+    def interpret(self, latent: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         world = self.world
-        latent = world.rssm.imagine(world.rssm.state(latent), lambda _: action, 1, None)[1]
-        return (
-            latent,
-            world.decode(latent),
-            world.reward(latent),
-            world.continues(latent).clip(0, 1),
-        )
+        return world.decode(latent), world.reward(latent), world.continues(latent).clip(0, 1)
 
 
 class Trainer(nn.Module):
@@ -45,12 +47,14 @@ class Trainer(nn.Module):
 
     def __init__(self, networks: Networks, seed: int) -> None:
         self._world, self._behavior = world, behavior = networks.world, networks.behavior
-        self._parts = {"world": world, "critic": behavior.critic, "actor": behavior.actor}
-        self.optimizers = {
-            "world": _optimizer(world, world.settings.optimizer),
-            "critic": _optimizer(behavior.critic, behavior.settings.critic_optimizer),
-            "actor": _optimizer(behavior.actor, behavior.settings.actor_optimizer),
-        }
+        self._parts: dict[str, nn.Module] = {"world": world}
+        self.optimizers = {"world": _optimizer(world, world.settings.optimizer)}
+        if behavior.settings.actor_critic:
+            self._parts |= {"critic": behavior.critic, "actor": behavior.actor}
+            self.optimizers |= {
+                "critic": _optimizer(behavior.critic, behavior.settings.critic_optimizer),
+                "actor": _optimizer(behavior.actor, behavior.settings.actor_optimizer),
+            }
         self._generator = Generator(seed)
         self.counter = self._generator.counter
         self.skipped = Variable(0)
@@ -60,11 +64,23 @@ class Trainer(nn.Module):
         return sum(p.size for part in self._parts.values() for p in part.parameters())
 
     def gradients(
-        self, steps: Steps[Tensor], latent: Tensor, noise: Noise
+        self, steps: Steps[Tensor], latent: Tensor, noise: Noise, mask: Tensor | None = None
     ) -> tuple[dict[str, list[Tensor]], Tensor, dict[str, Tensor]]:
-        """Each part's gradients on steps [T, B, ...], the steps' latents, and metrics."""
-        world_loss, latents, terms = self._world.loss(steps, latent, noise)
-        actor_loss, critic_loss, metrics = self._behavior.loss(self._world, steps, latents, noise)
+        """Each part's gradients on steps [T, B, ...], the steps' latents, and metrics.
+
+        Steps where `mask` [T, B] is 0 are padding at the tail of their sequence.
+        """
+        if mask is not None:
+            steps = steps._replace(
+                first=maximum(steps.first, 1 - mask)
+            )  # No transition ends there.
+        world_loss, latents, terms = self._world.loss(steps, latent, noise, mask)
+        losses = {f"loss/{name}": term for name, term in {"world": world_loss, **terms}.items()}
+        if "actor" not in self._parts:
+            return {"world": grad(world_loss, self._world.parameters())}, latents, losses
+        # Dreams that would start from padding start from their sequence's first step.
+        real = latents if mask is None else where(mask[..., None], latents, latents[:1])
+        actor_loss, critic_loss, metrics = self._behavior.loss(self._world, steps, real, noise)
         world, critic, actor = (part.parameters() for part in self._parts.values())
         joint = grad(world_loss + critic_loss, world + critic)
         gradients = {
@@ -72,13 +88,15 @@ class Trainer(nn.Module):
             "critic": joint[len(world) :],
             "actor": grad(actor_loss, actor),
         }
-        metrics |= {f"loss/{name}": term for name, term in {"world": world_loss, **terms}.items()}
-        return gradients, latents, metrics
+        return gradients, latents, metrics | losses
 
-    def update(self, steps: Steps[Tensor], latent: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
-        gradients, latents, metrics = self.gradients(steps, latent, self._generator.next())
+    def update(
+        self, steps: Steps[Tensor], latent: Tensor, mask: Tensor | None = None
+    ) -> tuple[Tensor, dict[str, Tensor]]:
+        gradients, latents, metrics = self.gradients(steps, latent, self._generator.next(), mask)
         norms = {name: self.optimizers[name].step(g) for name, g in gradients.items()}
-        self._behavior.critic.update_slow()
+        if "critic" in self._parts:
+            self._behavior.critic.update_slow()
         self.skipped.assign(self.skipped + 1 - nn.is_finite(stack(list(norms.values())).sum()))
         metrics |= {f"gradient_norm/{name}": norm for name, norm in norms.items()}
         return where(nn.is_finite(latents), latents, 0), metrics | {"skipped": self.skipped.read()}

@@ -37,6 +37,10 @@ class ActorCritic(nn.Module):
         settings = self.settings
         starts = stop_gradient(latents)[-settings.starts :].reshape(-1, latents.shape[-1])
         imagined = dream(world, self.actor, starts, settings.horizon, settings.discount, noise)
+        if settings.curiosity:
+            imagined.rewards += settings.curiosity * world.disagreement(imagined.latents)
+            bonus = settings.curiosity * stop_gradient(world.disagreement(latents))
+            steps = steps._replace(reward=steps.reward + bonus)
         share = settings.critic_to_model
         latents = straight_through(latents, latents * share) if share else stop_gradient(latents)
         verdict, losses = self.critic.judge(imagined, steps, latents, self.actor, noise)

@@ -55,7 +55,7 @@ class StateCritic(Critic):
     def judge(
         self, dream: Dream, steps: Steps[Tensor], latents: Tensor, actor: Actor, noise: Noise
     ) -> tuple[Verdict, dict[str, Tensor]]:
-        values = nn.TwoHot(self.fast[0](dream.latents)).mean
+        values = self.value(dream.latents, actor)
         mix = full(values[1:].shape, self.settings.mix)
         returns = lambda_returns(dream.rewards[1:], dream.discounts[1:], values[1:], mix)
         nn.move_toward(self.return_range, nn.quantiles(returns, (0.05, 0.95)), 0.01)
@@ -70,6 +70,9 @@ class StateCritic(Critic):
             targets, within = self._replay_returns(steps, returns[0].reshape(*steps.reward.shape))
             losses["replay_critic"] = (self._errors(latents[:-1], targets) * within).mean()
         return Verdict(returns, values[:-1], weights, scale), losses
+
+    def value(self, latents: Tensor, actor: Actor) -> Tensor:
+        return nn.TwoHot(self.fast[0](latents)).mean
 
     def _errors(self, latents: Tensor, targets: Tensor) -> Tensor:
         value, slow = nn.TwoHot(self.fast[0](latents)), nn.TwoHot(self.slow[0](latents))
@@ -106,6 +109,9 @@ class ActionCritic(Critic):
         scale = (self.bounds[1] - self.bounds[0]) / 100
         verdict = Verdict(returns, baseline, full(returns.shape, 1), scale)
         return verdict, {"critic": (errors * within).mean()}
+
+    def value(self, latents: Tensor, actor: Actor) -> Tensor:
+        return self._value(self.fast, latents, actor.mode(latents))
 
     def _move_bins(self) -> None:
         """Follow real returns and never the critic's own, which could push the bins forever."""

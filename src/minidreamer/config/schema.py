@@ -5,7 +5,7 @@ import re
 from typing import Any, Literal, Self
 
 import tomli_w
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, PositiveInt, field_validator, model_validator
 
 from minidreamer.settings import BehaviorSettings, Section, WorldSettings
 
@@ -63,8 +63,18 @@ class TrainingSettings(Section):
     """Where updates run."""
     random_steps: int = Field(1000, ge=0)
     """Agent steps of uniformly random actions before learning starts."""
+    random_share: float = Field(0.0, ge=0, le=1)
+    """Share of the later actions that are uniformly random too."""
     steps_per_update: float = Field(4.0, gt=0)
     """Agent steps collected for each update. Below 1, each step gets several updates."""
+    collect_steps_per_iteration: int = Field(0, ge=0)
+    """Above 0, take turns: whole episodes of at least this many agent steps, then their updates."""
+    train_collect_ratio: float = Field(1.0, gt=0)
+    """Updates for each step of a turn, random ones included, in place of `steps_per_update`."""
+    gradient_updates_per_iteration: int | None = Field(None, ge=1)
+    """Updates after each turn, in place of `train_collect_ratio`."""
+    budgets: tuple[PositiveInt, ...] = ()
+    """Simulator steps at or just after which to evaluate, and to log that as a `budget` row."""
     eval_every: int = Field(5000, ge=1)
     """Least number of simulator steps between evaluations."""
     eval_share: float = Field(0.04, gt=0)
@@ -90,6 +100,12 @@ class ReplaySettings(Section):
     """Sequences in a batch."""
     length: int = Field(5, ge=2)
     """Steps in a sequence."""
+    within_episodes: bool = False
+    """Whether a sequence stops at its episode's end, and is padded there."""
+    held_out: float = Field(0.0, ge=0, lt=1)
+    """Share of the episodes that is never trained on, to judge the model at each evaluation."""
+    rewarded_share: float = Field(0.0, ge=0, le=1)
+    """Share of a batch's sequences that is placed to hold a reward other than 0."""
     latent_dtype: Literal["float32", "float16"] = "float32"
     """Precision of the latent state that is stored with each step."""
 
@@ -126,6 +142,25 @@ class Config(Section):
     def _image_halves(self) -> Self:
         if self.env.image_size % (shrink := 2 ** len(self.world.channels)):
             raise ValueError(f"env.image_size must be a multiple of {shrink}, for world.channels")
+        return self
+
+    @model_validator(mode="after")
+    def _each_setting_has_what_it_needs(self) -> Self:
+        training, behavior = self.training, self.behavior
+        in_turns = training.collect_steps_per_iteration
+        if in_turns and self.env.count > 1:
+            raise ValueError("training.collect_steps_per_iteration needs env.count = 1")
+        if not in_turns and (
+            training.gradient_updates_per_iteration or training.train_collect_ratio != 1
+        ):
+            raise ValueError(
+                "train_collect_ratio and gradient_updates_per_iteration need "
+                "training.collect_steps_per_iteration; without it, set training.steps_per_update"
+            )
+        if self.replay.held_out and not self.replay.within_episodes:
+            raise ValueError("replay.held_out needs replay.within_episodes = true")
+        if (behavior.curiosity or behavior.planner.disagreement) and not self.world.ensemble:
+            raise ValueError("behavior.curiosity and planner.disagreement need a world.ensemble")
         return self
 
     def table(self) -> dict[str, Any]:

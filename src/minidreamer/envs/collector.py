@@ -50,6 +50,10 @@ class Collector:
         self._actions: deque[Floats] = deque(maxlen=_LONGEST_REPLAYED)
         self._readings = np.zeros((len(envs), interface.spec.readings), np.float32)
 
+    @property
+    def between_episodes(self) -> bool:
+        return all(episode.ended for episode in self._episodes)
+
     def step(self, action: Floats) -> Steps[Floats]:
         """action [N, A] -> Steps [N, ...], in fresh arrays."""
         commands = self._interface.actions.decode(action)

@@ -141,7 +141,7 @@ def _fill(trainer: Trainer, logged: Dataset, streams: int) -> None:
         if not t:
             steps.first[:], steps.action[:], steps.reward[:] = 1, 0, 0
         trainer.learner.track(steps)
-        replay.add(steps, actor(steps.readings, steps.action, steps.first)[1])
+        replay.add(steps, actor.watch(steps.readings, steps.action, steps.first))
 
 
 def _rows(dataset: Dataset, repeat: int) -> list[_Row]:

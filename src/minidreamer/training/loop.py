@@ -18,6 +18,7 @@ from minidreamer.trained import Policy
 from minidreamer.training import checkpoint
 from minidreamer.training.checkpoint import Arrays, Checkpoint
 from minidreamer.training.evaluation import Player, RandomPolicy, play, summarise
+from minidreamer.training.held_out import held_out_metrics
 from minidreamer.training.logs import Logs
 from minidreamer.training.progress import Display, say
 from minidreamer.training.rollback import Guard
@@ -96,7 +97,7 @@ class Loop:
                 self._save(exact=False)
             try:
                 self._advance(display)
-                self._evaluate(guarded=False)
+                self._evaluate(guarded=bool(self._budgets_due()))
             except _Interrupted:
                 self._save(exact=True)
                 say(f"Stopped and saved at step {self._steps:,}. {resume}")
@@ -110,11 +111,13 @@ class Loop:
         settings = self._settings
         saved = self._seconds
         shown = (self._steps, self._seconds)
-        while fraction_done(settings, self._steps, self._seconds) < 1:
+        # The limit on steps waits for the end of a turn.
+        while fraction_done(settings, self._steps * self._trainer.settled, self._seconds) < 1:
             if self._signals:
                 raise _Interrupted
             spacing = max(settings.eval_every, self._evaluation_steps / settings.eval_share)
-            if self._steps >= self._evaluated_at + spacing and self._trainer.updates:
+            is_due = self._steps >= self._evaluated_at + spacing and self._trainer.updates
+            if (is_due and self._trainer.settled) or self._budgets_due():
                 self._evaluate(guarded=True)
             self._iterate()
             self._seconds = time.monotonic() - self._started
@@ -126,6 +129,10 @@ class Loop:
             if self._seconds >= saved + settings.save_seconds:
                 self._save(exact=False)
                 saved = time.monotonic() - self._started
+
+    def _budgets_due(self) -> list[int]:
+        budgets = self._settings.budgets if self._trainer.settled else ()
+        return [budget for budget in budgets if self._evaluated_at < budget <= self._steps]
 
     def _iterate(self) -> None:
         trainer, data = self._trainer, self._trainer.config.data
@@ -153,7 +160,10 @@ class Loop:
         summary = self._play(self._policy)
         score = summary["return_mean"]
         row = {f"eval/{name}": value for name, value in summary.items()}
+        if self._trainer.config.replay.held_out:
+            row |= held_out_metrics(learner, self._trainer.replay)
         self._keep_if_best(score)
+        snapshots = [{"budget": budget} for budget in self._budgets_due()]
         if guarded and self._guard:
             self._evaluated_at = self._steps
             self._evaluation_steps = summary["length_mean"] * summary["episodes"]
@@ -164,7 +174,8 @@ class Loop:
                     learner.load_weights(self._guarded)
                     row["rollback"] = 1
                     say(f"Rolled back from a return of {score:,.2f} to {self._guard.best:,.2f}.")
-        self._write(row)
+        for snapshot in snapshots or [{}]:
+            self._write(row | snapshot)
 
     def _keep_if_best(self, score: float) -> None:
         if score >= self._best_score:

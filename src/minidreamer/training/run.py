@@ -21,7 +21,9 @@ from minidreamer.training.checkpoint import Checkpoint
 
 _PRETRAINED = Path(__file__).parent.parent / "pretrained"
 _LOCK = "run.lock"
-_FREE_TO_CHANGE = re.compile(r"training\.(?!seed$).*|(env|data)\.path|replay\.batch")
+_FREE_TO_CHANGE = re.compile(
+    r"training\.(?!seed$).*|(env|data)\.path|replay\.batch|behavior\.planner\..*"
+)
 
 
 class Run:

@@ -12,9 +12,10 @@ from minidreamer.agent import Learner
 from minidreamer.compiler import DeviceError
 from minidreamer.config import Config
 from minidreamer.envs import Collector, Env, EnvFactory, Interface, make_env
+from minidreamer.envs.spaces import Floats
 from minidreamer.errors import UserError
 from minidreamer.replay import Replay, step_bytes
-from minidreamer.spec import Spec
+from minidreamer.spec import Spec, Steps
 from minidreamer.training.checkpoint import Checkpoint
 
 
@@ -54,6 +55,7 @@ class Trainer:
         self._actor = self.learner.actor(count=len(envs), seed=actor_seed, explore=True)
         self._action = np.zeros((len(envs), spec.actions), np.float32)
         self._unlearned = 0.0  # agent steps that no update has been made for
+        self._owed = 0.0  # updates of this turn that are still to make
         self.updates = 0
         self.metrics: Mapping[str, float] = {}  # of the last update
 
@@ -69,9 +71,17 @@ class Trainer:
             )
         return needed
 
+    @property
+    def settled(self) -> bool:
+        """False in the middle of a turn: of its whole episodes, or of the updates that follow."""
+        in_turns = self.config.training.collect_steps_per_iteration
+        return not (in_turns and (self._unlearned or self._owed >= 1))
+
     def iterate(self) -> None:
         """Step every environment once, and make the updates that this earns."""
         settings, count = self.config.training, len(self._action)
+        if settings.collect_steps_per_iteration:
+            return self._go_on_with_turn()
         if self.replay.added >= settings.random_steps and self.replay.ready:
             self._unlearned += count
         due, self._unlearned = divmod(self._unlearned, settings.steps_per_update)
@@ -79,10 +89,38 @@ class Trainer:
             self.update()
         with self._updating() if due else nullcontext():
             steps = self.collector.step(self._action)
+        self._take_in(steps, at_random=self.replay.added < settings.random_steps)
+
+    def _go_on_with_turn(self) -> None:
+        """One update while any is owed, and otherwise one step of the environment."""
+        settings = self.config.training
+        if self._owed >= 1:
+            self._owed -= 1
+            return self.update()
+        at_random = settings.random_steps > 0 and not self.updates
+        steps = self.collector.step(self._action)
+        self._take_in(steps, at_random)
+        self._unlearned += 1 - float(steps.first[0])
+        quota = settings.random_steps if at_random else settings.collect_steps_per_iteration
+        # An episode that never ends must not hold up learning for ever.
+        wait = 0 if self.collector.between_episodes else settings.eval_length
+        if self._unlearned >= quota + wait and self.replay.ready:
+            earned = self._unlearned * settings.train_collect_ratio
+            self._owed += settings.gradient_updates_per_iteration or earned
+            self._unlearned = 0
+
+    def _take_in(self, steps: Steps[Floats], at_random: bool) -> None:
+        """Store the steps that were just collected, and choose the next actions."""
         self.learner.track(steps)
-        self._action, latent = self._actor(steps.readings, steps.action, steps.first)
-        if self.replay.added < settings.random_steps:
+        seen, count = (steps.readings, steps.action, steps.first), len(self._action)
+        if at_random:
+            latent = self._actor.watch(*seen)
             self._action = self.interface.actions.random(count, self._rng)
+        else:
+            self._action, latent = self._actor(*seen)
+            if share := self.config.training.random_share:
+                random = self._rng.random(count) < share
+                self._action[random] = self.interface.actions.random(random.sum(), self._rng)
         self.replay.add(steps, latent)
 
     def update(self) -> None:
@@ -93,7 +131,7 @@ class Trainer:
     def _updating(self) -> Iterator[None]:
         """One update, which native threads work on while the body of the `with` runs."""
         batch = self.replay.sample(self._rng)
-        pending = self.learner.start_update(batch.steps, batch.latent)
+        pending = self.learner.start_update(batch.steps, batch.latent, batch.mask)
         try:
             yield
         finally:
@@ -113,6 +151,8 @@ class Trainer:
             "envs": env_facts,
             "rng": self._rng.bit_generator.state,
             "unlearned": self._unlearned,
+            "owed": self._owed,
+            "settled": self.settled,
             "updates": self.updates,
         }
         return Checkpoint(groups, facts)
@@ -128,5 +168,6 @@ class Trainer:
         self._action = state.groups["envs"]["next_action"]
         self._rng.bit_generator.state = state.facts["rng"]
         self._unlearned = state.facts["unlearned"]
+        self._owed = state.facts.get("owed", 0.0)
         self.updates = state.facts["updates"]
         return self.collector.load(state.groups["envs"], state.facts["envs"])

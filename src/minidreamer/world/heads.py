@@ -16,7 +16,7 @@ class StandardScale(nn.Standardizer):
 
 
 class SymlogScale(nn.Module):
-    def update(self, x: Tensor) -> None:
+    def update(self, x: Tensor, weights: Tensor | None = None) -> None:
         """It has no statistics."""
 
     def __call__(self, x: Tensor) -> Tensor:
@@ -58,3 +58,27 @@ class ScalarReward(nn.Module):
         self.scale.update(reward, 1 - first)
         error = (self.score(latents) - self.scale(reward[..., None]))[..., 0]
         return (error * (1 - first)).square()
+
+
+class SparseReward(nn.Module):
+    """The chance of any reward, times its size. The many zeros do not drag the size toward 0."""
+
+    def __init__(self, latent: int, settings: WorldSettings, rng: np.random.Generator) -> None:
+        self.outputs = head(latent, 2, settings, rng, gain=0)
+
+    def __call__(self, latents: Tensor) -> Tensor:
+        outputs = self.outputs(latents)
+        return outputs[..., 0].sigmoid() * nn.symexp(outputs[..., 1])
+
+    def loss(self, latents: Tensor, reward: Tensor, first: Tensor) -> Tensor:
+        outputs, paid = self.outputs(latents), 1 - reward.equal(0)
+        size_error = (outputs[..., 1] - nn.symlog(reward)).square()
+        return (paid * size_error - nn.Bernoulli(outputs[..., 0]).log_prob(paid)) * (1 - first)
+
+
+Reward = ScalarReward | TwoHotReward | SparseReward
+REWARDS: dict[str, type[Reward]] = {
+    "scalar": ScalarReward,
+    "twohot": TwoHotReward,
+    "sparse": SparseReward,
+}

@@ -10,7 +10,8 @@ from minidreamer.errors import UserError
 from minidreamer.settings import WorldSettings
 from minidreamer.spec import Spec, Steps
 from minidreamer.world.cores import NORMS
-from minidreamer.world.heads import ScalarReward, StandardScale, SymlogScale, TwoHotReward, head
+from minidreamer.world.ensemble import Ensemble
+from minidreamer.world.heads import REWARDS, StandardScale, SymlogScale, head
 from minidreamer.world.images import Vision
 from minidreamer.world.rssm import RSSM, LatentRSSM, ObservedRSSM
 
@@ -46,10 +47,11 @@ class WorldModel(nn.Module):
             if spec.numbers:
                 self.decoder = nn.MLP(latent, hidden, spec.numbers, rng, norm=norm)
         latent = self.rssm.latent_size
-        reward_head = TwoHotReward if settings.reward == "twohot" else ScalarReward
-        self.reward = reward_head(latent, settings, rng)
+        self.reward = REWARDS[settings.reward](latent, settings, rng)
         self.survival = head(latent, 1, settings, rng, gain=1)
         self._alive = discount if settings.soft_continue else 1.0  # the target of a live step
+        stoch = latent - settings.deter
+        self.ensemble = Ensemble(stoch, settings, rng) if settings.ensemble else None
 
     def observe(
         self, latent: Tensor, readings: Tensor, actions: Tensor, first: Tensor, noise: Noise | None
@@ -81,16 +83,24 @@ class WorldModel(nn.Module):
         """[..., L] -> the probability that the episode has not ended."""
         return self._survives(latents).mean * (1 / self._alive)
 
+    def disagreement(self, latents: Tensor) -> Tensor:
+        """[..., L] -> how novel the step into each latent is, in standard deviations."""
+        assert self.ensemble
+        return self.ensemble.disagreement(self.rssm.state(latents).deter)
+
     def _survives(self, latents: Tensor) -> nn.Bernoulli:
         return nn.Bernoulli(self.survival(latents)[..., 0])
 
     def loss(
-        self, steps: Steps[Tensor], latent: Tensor, noise: Noise
+        self, steps: Steps[Tensor], latent: Tensor, noise: Noise, mask: Tensor | None = None
     ) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
-        """The loss on steps [T, B, ...], their latents [T, B, L], and the terms of the loss."""
+        """The loss on steps [T, B, ...], their latents [T, B, L], and the terms of the loss.
+
+        Steps where `mask` [T, B] is 0 are padding, which must be marked `first`.
+        """
         settings, rssm = self.settings, self.rssm
         if self.spec.numbers:
-            self.scale.update(steps.readings[..., : self.spec.numbers])
+            self.scale.update(steps.readings[..., : self.spec.numbers], mask)
         latents, posterior = self.observe(latent, steps.readings, steps.action, steps.first, noise)
         terms = {
             **self.reconstruction_errors(latents, steps.readings),
@@ -98,6 +108,13 @@ class WorldModel(nn.Module):
             "continue": -self._survives(latents).log_prob((1 - steps.terminal) * self._alive),
             **rssm.losses(rssm.state(latent), steps, latents, posterior),
         }
-        means = {name: term.mean() for name, term in terms.items()}
+
+        def average(term: Tensor) -> Tensor:
+            return term.mean() if mask is None else (term * mask).sum() / mask.sum()
+
+        means = {name: average(term) for name, term in terms.items()}
         weighted = [mean * getattr(settings, f"{name}_weight") for name, mean in means.items()]
+        if self.ensemble:
+            means["ensemble"] = average(self.ensemble.loss(rssm.state(latents), steps.first))
+            weighted.append(means["ensemble"])
         return sum(weighted[1:], weighted[0]), latents, means
