@@ -43,6 +43,21 @@ def inputs(observation, space):
     }
 
 
+def untrained(observation_space, action_space, settings):
+    make = partial(toys.Sampled, observation_space, action_space)
+    config = configure(make, settings=toys.TINY | {"world.classes": 4} | settings)
+    interface = Interface.of(make(), config.env.readings, config.env.image_size)
+    learner, rng = make_learner(config, interface.spec, "cpu"), np.random.default_rng(0)
+    # Every weight and statistic must matter, and a new actor's output is next to nothing.
+    shaken = {
+        name: x * rng.uniform(1, 2, x.shape)
+        + ("variance" not in name) * rng.normal(0, 0.2, x.shape)
+        for name, x in learner.weights().items()
+    }
+    learner.load_weights(shaken)
+    return Agent(config, interface, learner, Path(), make)
+
+
 def assert_parity(agent, path):
     """Over 200 steps and two resets. Returns the actions."""
     session, policy, env = start(path), agent.policy(), agent.make_env()
@@ -76,18 +91,7 @@ def assert_parity(agent, path):
     ids=["observed", "repeated", "discrete", "mixed", "pixels", "pixels and state"],
 )
 def test_onnxruntime_acts_as_the_policy_does(tmp_path, observation_space, action_space, settings):
-    make = partial(toys.Sampled, observation_space, action_space)
-    config = configure(make, settings=toys.TINY | {"world.classes": 4} | settings)
-    interface = Interface.of(make(), config.env.readings, config.env.image_size)
-    learner, rng = make_learner(config, interface.spec, "cpu"), np.random.default_rng(0)
-    # Every weight and statistic must matter, and a new actor's output is next to nothing.
-    shaken = {
-        name: x * rng.uniform(1, 2, x.shape)
-        + ("variance" not in name) * rng.normal(0, 0.2, x.shape)
-        for name, x in learner.weights().items()
-    }
-    learner.load_weights(shaken)
-    agent = Agent(config, interface, learner, Path(), make)
+    agent = untrained(observation_space, action_space, settings)
     actions = assert_parity(agent, minidreamer.export(agent, tmp_path / "policy.onnx"))
     assert actions.std(0).max() > 0.05
 
@@ -110,3 +114,14 @@ def test_the_command_exports_a_trained_run_and_overwrites_nothing(tmp_path):
     assert_parity(agent, path)
     with pytest.raises(UserError, match="exists"):
         minidreamer.export(agent.run, path)
+
+
+def test_of_an_agent_that_plans_only_an_actor_is_exported(tmp_path, capsys):
+    planning = {"behavior.planner": {"horizon": 2, "candidates": 4, "elites": 2, "rounds": 1}}
+    both = untrained(STATE, TORQUES, planning)
+    assert_parity(both.using("actor"), minidreamer.export(both, tmp_path / "actor.onnx"))
+    assert "Only its actor" in capsys.readouterr().err
+    planner = untrained(STATE, TORQUES, planning | {"behavior.actor_critic": False})
+    with pytest.raises(UserError, match="can only plan"):
+        minidreamer.export(planner, tmp_path / "planner.onnx")
+    assert not (tmp_path / "planner.onnx").exists()

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from minidreamer.autograd import Variable as Variable
     from minidreamer.autograd import grad as grad
     from minidreamer.compiler import jit as jit
+    from minidreamer.sweeps.launch import sweep as sweep
     from minidreamer.trained import Agent as Agent
 
 # Imported on first use, so that `--help` is quick and the engine loads no simulator.
@@ -27,6 +28,7 @@ _HOMES = {
     "evaluate": "api",
     "collect": "api",
     "export": "api",
+    "sweep": "sweeps.launch",
     "Agent": "trained",
     "Tensor": "autograd",
     "Variable": "autograd",

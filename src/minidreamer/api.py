@@ -13,13 +13,14 @@ from minidreamer.errors import UserError, require_package
 from minidreamer.trained import Agent
 from minidreamer.training.evaluation import Player, RandomPolicy, play, summarise
 from minidreamer.training.logged import open_loop
-from minidreamer.training.loop import fraction_done
+from minidreamer.training.loop import reached_limit
 from minidreamer.training.progress import say, track
 from minidreamer.training.recording import record
 from minidreamer.training.run import Run
 from minidreamer.training.trainer import make_learner
 
-_WITH_NO_SIMULATOR = {"training": {"eval_every": 500}}  # Few episodes are soon overfitted.
+# Few episodes are soon overfitted, and those that judge it never enter the replay.
+_WITH_NO_SIMULATOR: Table = {"training": {"eval_every": 500}, "replay": {"held_out": 0}}
 
 
 def configure(
@@ -108,9 +109,8 @@ def resume(
     with folder.writing():
         config = resolve(folder.config().table(), _given(steps=steps, minutes=minutes))
         state = folder.read("latest", config) if folder.has_begun else None
-        taken, seconds = (state.facts["steps"], state.facts["seconds"]) if state else (0, 0.0)
-        settled = state.facts.get("settled", True) if state else True
-        if fraction_done(config.training, taken * settled, seconds) >= 1:
+        if state and reached_limit(config.training, state.facts):
+            taken, seconds = state.facts["steps"], state.facts["seconds"]
             say(
                 f"Nothing to do: {run} has had {taken:,} steps in {seconds / 60:.1f} minutes. "
                 "To train on, give a larger total with --steps or --minutes."
@@ -190,7 +190,15 @@ def export(source: str | Path | Agent, out: str | Path) -> Path:
     path = Path(out)
     if path.exists():
         raise UserError(f"{path} exists. Delete it, or choose another --out.")
-    model = policy_model(source if isinstance(source, Agent) else load(source))
+    agent = source if isinstance(source, Agent) else load(source)
+    if not agent.config.behavior.actor_critic:
+        raise UserError(
+            f"The agent of {agent.run} can only plan, and only an actor can be exported. "
+            "Train one with --set behavior.actor_critic=true."
+        )
+    if agent.config.behavior.planner.horizon:
+        say("Note: this agent also plans. Only its actor is exported, as agent.using('actor').")
+    model = policy_model(agent)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(model.SerializeToString())

@@ -18,6 +18,7 @@ app = typer.Typer(
 for command in (
     training.train,
     training.resume,
+    training.sweep,
     results.evaluate,
     training.check,
     exchange.collect,

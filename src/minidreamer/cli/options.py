@@ -5,9 +5,12 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-TARGET_HELP = "A task preset, a Gymnasium id, or module:callable."
+_TARGET = "A task preset, a Gymnasium id, or module:callable."
 
-Target = Annotated[str, Argument(metavar="TARGET", help=TARGET_HELP)]
+Target = Annotated[str, Argument(metavar="TARGET", help=_TARGET)]
+TargetOrData = Annotated[
+    str | None, Argument(metavar="TARGET", help=f"{_TARGET} With --data, it may be left out.")
+]
 RunName = Annotated[str, Argument(metavar="RUN", help="A run folder, or pretrained:NAME.")]
 Preset = Annotated[str | None, Option(metavar="NAME", help="Settings to start from.")]
 ConfigFile = Annotated[Path | None, Option(metavar="FILE", help="TOML settings, over the preset.")]

@@ -3,10 +3,9 @@
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
 from minidreamer.cli.options import (
-    TARGET_HELP,
     ConfigFile,
     Data,
     Device,
@@ -17,14 +16,12 @@ from minidreamer.cli.options import (
     Settings,
     StepLimit,
     Target,
+    TargetOrData,
 )
 
 
 def train(
-    target: Annotated[
-        str | None,
-        Argument(metavar="TARGET", help=f"{TARGET_HELP} With --data, it may be left out."),
-    ] = None,
+    target: TargetOrData = None,
     preset: Preset = None,
     config: ConfigFile = None,
     settings: Settings = None,
@@ -61,6 +58,54 @@ def resume(run: RunName, steps: StepLimit = None, minutes: Minutes = None) -> No
     from minidreamer import api
 
     print(api.resume(run, steps=steps, minutes=minutes).run)
+
+
+def sweep(
+    seeds: Annotated[int, Option(metavar="N", min=1, help="Runs for each point of the grid.")],
+    out: Annotated[Path, Option(metavar="FOLDER", help="Where the runs go.")],
+    target: TargetOrData = None,
+    grid: Annotated[
+        list[str] | None, Option(metavar="KEY=A,B", help="Values to try for a setting.")
+    ] = None,
+    workers: Annotated[
+        int | None, Option(metavar="N", min=1, help="Runs at a time. By default, one a core.")
+    ] = None,
+    ray: Annotated[
+        str | None, Option(metavar="ADDRESS", help="A running Ray cluster: HOST:PORT, or auto.")
+    ] = None,
+    preset: Preset = None,
+    config: ConfigFile = None,
+    settings: Settings = None,
+    env_args: EnvArgs = None,
+    steps: StepLimit = None,
+    minutes: Minutes = None,
+    seed: Annotated[int | None, Option(metavar="S", help="The first seed.")] = None,
+    device: Device = None,
+    data: Data = None,
+) -> None:
+    """Train many seeds and settings side by side, or finish what is missing of them."""
+    from minidreamer.config import parse_assignments
+    from minidreamer.sweeps import launch
+    from minidreamer.sweeps.grid import parse_grid
+
+    runs = launch.sweep(
+        target,
+        seeds=seeds,
+        out=out,
+        grid=parse_grid(grid or ()),
+        workers=workers,
+        ray=ray,
+        preset=preset,
+        config=config,
+        settings=parse_assignments(settings or ()),
+        env_args=parse_assignments(env_args or ()),
+        steps=steps,
+        minutes=minutes,
+        seed=seed,
+        device=device,
+        data=data,
+    )
+    print(*runs, sep="\n")
 
 
 def check(

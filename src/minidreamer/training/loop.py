@@ -35,6 +35,12 @@ def fraction_done(settings: TrainingSettings, steps: int, seconds: float) -> flo
     return max(steps / (settings.steps or math.inf), seconds / 60 / (settings.minutes or math.inf))
 
 
+def reached_limit(settings: TrainingSettings, facts: dict[str, Any]) -> bool:
+    """Whether a `latest` checkpoint with these facts leaves nothing to do."""
+    steps = facts["steps"] * facts.get("settled", True)
+    return fraction_done(settings, steps, facts["seconds"]) >= 1
+
+
 class _Interrupted(Exception):
     """A signal came. Raised only where the run can be saved."""
 

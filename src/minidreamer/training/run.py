@@ -20,10 +20,18 @@ from minidreamer.training import checkpoint
 from minidreamer.training.checkpoint import Checkpoint
 
 _PRETRAINED = Path(__file__).parent.parent / "pretrained"
-_LOCK = "run.lock"
+LOCK = "run.lock"
 _FREE_TO_CHANGE = re.compile(
     r"training\.(?!seed$).*|(env|data)\.path|replay\.batch|behavior\.planner\..*"
 )
+
+
+def changes(one: Config, other: Config, ignored: re.Pattern[str]) -> Iterator[tuple[str, Any, Any]]:
+    """Each key that differs, with its two values."""
+    before, now = flatten(one.table()), flatten(other.table())
+    for key in sorted(before.keys() | now.keys()):
+        if before.get(key) != now.get(key) and not ignored.fullmatch(key):
+            yield key, before.get(key), now.get(key)
 
 
 class Run:
@@ -64,7 +72,7 @@ class Run:
                 f"{self.path} already holds a run. "
                 f"Choose another --out, or go on with: minidreamer resume {self.path}"
             )
-        leftovers = {_LOCK, checkpoint.SCRATCH}
+        leftovers = {LOCK, checkpoint.SCRATCH}
         if self.path.is_file() or any(p.name not in leftovers for p in self.path.glob("*")):
             raise UserError(f"{self.path} exists and is not an empty folder. Choose another --out.")
 
@@ -73,7 +81,7 @@ class Run:
         """Hold the folder against other processes. The lock ends with its process."""
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            with FileLock(self.path / _LOCK, blocking=False):
+            with FileLock(self.path / LOCK, blocking=False):
                 yield
         except Timeout:
             raise UserError(f"{self.path} is being trained by another process.") from None
@@ -113,13 +121,11 @@ class Run:
         saved = checkpoint.read(path, groups)
         if "config" not in saved.facts or (name == "latest" and "replay" not in saved.facts):
             raise UserError(f"{path} is not a run's {name} checkpoint.")
-        before, now = flatten(resolve(saved.facts["config"]).table()), flatten(config.table())
-        for key in sorted(before.keys() | now.keys()):
-            if before.get(key) != now.get(key) and not _FREE_TO_CHANGE.fullmatch(key):
-                raise UserError(
-                    f"{key} cannot change within a run: {path} has {before.get(key)!r} and "
-                    f"config.toml has {now.get(key)!r}. Put it back, or start a new run."
-                )
+        for key, before, now in changes(resolve(saved.facts["config"]), config, _FREE_TO_CHANGE):
+            raise UserError(
+                f"{key} cannot change within a run: {path} has {before!r} and "
+                f"config.toml has {now!r}. Put it back, or start a new run."
+            )
         return saved
 
     def save(self, state: Checkpoint, replay: Replay, exact: bool) -> None:

@@ -1,0 +1,70 @@
+"""Which runs a sweep consists of, and which of them are still to do."""
+
+import itertools
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from minidreamer.config import Config, Table, parse_assignments, resolve
+from minidreamer.errors import UserError
+from minidreamer.training.loop import reached_limit
+from minidreamer.training.run import Run, changes
+
+_FREE_TO_CHANGE = re.compile(r"training\.(steps|minutes)|(env|data)\.path")
+
+
+def parse_grid(assignments: Iterable[str]) -> dict[str, list[Any]]:
+    """Read `KEY=A,B` words. Commas within brackets belong to a value."""
+    grid: dict[str, list[Any]] = {}
+    for assignment in assignments:
+        (key,) = parse_assignments([assignment])
+        values = re.findall(r"(?:\[[^]]*\]|[^,])+", assignment.partition("=")[2])
+        grid.setdefault(key, []).extend(parse_assignments([f"x={each}"])["x"] for each in values)
+    return grid
+
+
+def lay_out(
+    folder: Path,
+    grid: Mapping[str, Sequence[Any]],
+    seeds: int,
+    configure: Callable[[Table], Config],
+) -> dict[Path, Config]:
+    """Each run's folder and settings. Every point of the grid has one seed before any has two."""
+    if seeds < 1:
+        raise UserError(f"seeds must be at least 1, not {seeds}.")
+    for key, values in grid.items():
+        if isinstance(values, str) or not isinstance(values, Sequence) or not values:
+            raise UserError(f"The grid needs a list of values for {key}, as in --grid {key}=A,B.")
+        if key == "training.seed":
+            raise UserError("Seeds are no part of the grid. Give their number with --seeds.")
+    points: dict[str, Config] = {}
+    for values in itertools.product(*grid.values()):
+        point = dict(zip(grid, values, strict=True))
+        name = ",".join(f"{key}={_slug(value)}" for key, value in point.items())
+        config = configure(point)
+        if name in points or config in points.values():
+            raise UserError(f"{name} repeats a point of the grid, or another flag overrides it.")
+        points[name] = config
+    runs = {}
+    for offset, (name, config) in itertools.product(range(seeds), points.items()):
+        seed = config.training.seed + offset
+        runs[folder / name / f"seed-{seed}"] = resolve(config.table(), {"training": {"seed": seed}})
+    return runs
+
+
+def is_finished(run: Run, config: Config) -> bool:
+    """Refuses a folder that holds anything but this very run, at whatever length."""
+    if not run.config_path.exists():
+        run.require_empty()
+        return False
+    for key, before, now in changes(run.config(), config, _FREE_TO_CHANGE):
+        raise UserError(
+            f"{run.path} was started with {key} = {before!r}, not {now!r}. "
+            "Repeat the sweep's own command, or choose another --out."
+        )
+    return run.has_begun and reached_limit(config.training, run.read("latest", config, ()).facts)
+
+
+def _slug(value: Any) -> str:
+    return re.sub(r"[^\w.+-]+", "_", str(value)).strip("_")
