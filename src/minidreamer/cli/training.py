@@ -83,7 +83,7 @@ def sweep(
     device: Device = None,
     data: Data = None,
 ) -> None:
-    """Train many seeds and settings side by side, or finish what is missing of them."""
+    """Train seeds and grids of settings side by side."""
     from minidreamer.config import parse_assignments
     from minidreamer.sweeps import launch
     from minidreamer.sweeps.grid import parse_grid

@@ -106,10 +106,10 @@ def _finish(
             for status in statuses:  # noqa: B007
                 if stop.is_set():
                     return "stopped"
-        if status == 0:
-            return "finished"
-        if status and status > 0:
-            log = (path / worker.LOG).read_text("utf-8", "replace")
-            raise UserError(log.strip().rpartition("\n")[2] or f"exit status {status}")
+        if status is not None and status >= 0:
+            last_words = (path / worker.LOG).read_text("utf-8", "replace").strip().split("\n")[-1]
+            if status:
+                raise UserError(last_words)
+            return last_words
         say(f"{path} lost its worker, and goes on from its last checkpoint.")
     raise UserError(f"its worker was killed {_ATTEMPTS} times; it may need more memory.")

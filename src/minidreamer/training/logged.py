@@ -80,6 +80,9 @@ class OfflineLoop(Loop):
                 partial.rename(path)
         super().train()
 
+    def _verdict(self) -> str:
+        return f"The best evaluation had a held-out error of {-self._best_score:.3f}."
+
     def _iterate(self) -> None:
         self._trainer.update()
 

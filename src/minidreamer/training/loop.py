@@ -87,10 +87,11 @@ class Loop:
         trainer = self._trainer
         config = trainer.config
         source = config.env.id if config.data.simulator else config.data.path
+        start = f" from step {self._steps:,}" if self._steps else ""
         for note in trainer.interface.observations.notes():
             say(f"Note: {note}.")
         say(
-            f"Training on {source} in {self._run.path}: "
+            f"Training on {source} in {self._run.path}{start}: "
             f"{trainer.learner.parameter_count:,} parameters, "
             f"replay of up to {decimal(trainer.replay_bytes)}."
         )
@@ -112,6 +113,10 @@ class Loop:
                 raise EnvFailure(f"{error}\nSaved at step {self._steps:,}. {resume}") from error
             else:
                 self._save(exact=True)
+                say(f"Finished at step {self._steps:,}. {self._verdict()}")
+
+    def _verdict(self) -> str:
+        return f"The best evaluation had a return of {self._best_score:,.2f}."
 
     def _advance(self, display: Display) -> None:
         settings = self._settings

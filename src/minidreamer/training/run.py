@@ -57,7 +57,8 @@ class Run:
     @staticmethod
     def is_named_by(name: str) -> bool:
         """Whether a word that may also be a target means a run."""
-        return name.startswith("pretrained:") or Path(name, "config.toml").is_file()
+        is_no_id = name.startswith(("pretrained:", "runs/", ".", "/"))
+        return is_no_id or Path(name, "config.toml").is_file()
 
     @classmethod
     def unused(cls, name: str) -> Self:
