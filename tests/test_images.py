@@ -5,11 +5,12 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete
 
 import minidreamer
-from minidreamer import UserError, nn
+from minidreamer import UserError, bench, nn
+from minidreamer.agent import Learner
 from minidreamer.api import configure
 from minidreamer.autograd import Tensor
 from minidreamer.compiler import jit
-from minidreamer.config import EnvSettings, ReplaySettings
+from minidreamer.config import EnvSettings, ReplaySettings, read_preset, resolve
 from minidreamer.envs import Interface, make_env
 from minidreamer.envs.observations import Observations
 from minidreamer.envs.spaces import from_json, to_json
@@ -37,6 +38,17 @@ def test_compiled_convolutions_agree_with_eager_ones(count):
     function, x = every_convolution(), Tensor(np.random.default_rng(1).random((count, 8, 12, 3)))
     for compiled, eager in zip(jit(function)(x), function(x), strict=True):
         np.testing.assert_allclose(compiled, eager, atol=1e-4 * float(abs(eager).max()))
+
+
+def test_the_patches_of_a_whole_batch_never_lie_in_memory():
+    """Those of `planet` would take 2.3 GB."""
+    config = resolve(read_preset("planet"))
+    learner, steps = (
+        Learner(bench.MINIGRID, config.world, config.behavior),
+        bench.random_steps(bench.MINIGRID, 32, 32),
+    )
+    schedule = learner.update_program(steps, np.zeros((32, learner.latent_size))).schedule
+    assert 4 * schedule.arena_size < 1.6e9 and 4 * schedule.scratch_size < 10e6
 
 
 @pytest.mark.parametrize(

@@ -184,13 +184,14 @@ def windows(x: Tensor, axis: int, size: int, step: int) -> Tensor:
 
 def fold(x: Tensor, axis: int, step: int) -> Tensor:
     """The transpose of `windows`: lay the runs [count, size] `step` apart and add them up."""
-    (count, size), overlap = x.shape[axis : axis + 2], x.shape[axis + 1] // step - 1
-    padded = pad(x, axis, overlap, overlap)
-    layers = [
-        padded.slice(axis, range(overlap - i, 2 * overlap + count - i)).slice(
-            axis + 1, range(i * step, (i + 1) * step)
-        )
-        for i in range(overlap + 1)
-    ]
-    total = sum(layers[1:], layers[0]).reshape(*x.shape[:axis], -1, *x.shape[axis + 2 :])
+    count, size = x.shape[axis : axis + 2]
+    # Layer i holds the i-th `step` entries of every run, and lands i places further on.
+    layers = [x.slice(axis + 1, range(start, start + step)) for start in range(0, size, step)]
+    edges = sorted({i + end for i in range(len(layers)) for end in (0, count)})
+    pieces = []
+    for start, stop in itertools.pairwise(edges):
+        covering = [(i, layer) for i, layer in enumerate(layers) if stop - count <= i <= start]
+        terms = [layer.slice(axis, range(start - i, stop - i)) for i, layer in covering]
+        pieces.append(sum(terms[1:], terms[0]))
+    total = concat(pieces, axis).reshape(*x.shape[:axis], -1, *x.shape[axis + 2 :])
     return tensor.Tensor.apply(ops.FOLD, total.shape, (total, x), axis, size, step)

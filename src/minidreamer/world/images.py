@@ -1,4 +1,4 @@
-"""Networks between images [N, H, W, C] in [0, 1] and vectors. A layer halves or doubles a side."""
+"""Networks between images [N, H, W, C] and vectors. Each layer halves or doubles a side."""
 
 import itertools
 import math
@@ -32,7 +32,7 @@ class StridedEncoder(nn.Module):
         self.outputs = settings.hidden
 
     def __call__(self, images: Tensor) -> Tensor:
-        x = images - 0.5
+        x = images
         for layer in self.layers:
             x = nn.relu(layer(x))
         return self.embed(x.reshape(len(x), -1))
@@ -64,7 +64,7 @@ class PooledEncoder(nn.Module):
         self.outputs = math.prod(_smallest(image, settings))
 
     def __call__(self, images: Tensor) -> Tensor:
-        x = images - 0.5
+        x = images
         for layer, norm in zip(self.layers, self.norms, strict=True):
             x = nn.silu(norm(layer(x)))
         return x.reshape(len(x), -1)
@@ -95,7 +95,10 @@ class PooledDecoder(nn.Module):
 
 
 class Vision(nn.Module):
-    """An encoder and a decoder for flat pixels [..., H * W * C] from 0 to 255."""
+    """An encoder and a decoder for flat pixels [..., H * W * C] from 0 to 255.
+
+    The encoder sees them from -0.5 to 0.5, and the decoder draws them from 0 to 1.
+    """
 
     def __init__(
         self, latent: int, image: Shape, settings: WorldSettings, rng: np.random.Generator
@@ -105,7 +108,8 @@ class Vision(nn.Module):
         self.decoder = (StridedDecoder if strided else PooledDecoder)(latent, image, settings, rng)
 
     def encode(self, pixels: Tensor) -> Tensor:
-        images = (pixels * (1 / BRIGHTEST)).reshape(-1, *self._image)
+        rows = pixels.reshape(-1, self._image[0], math.prod(self._image[1:]))
+        images = (rows * (1 / BRIGHTEST) - 0.5).reshape(-1, *self._image)
         return self.encoder(images).reshape(*pixels.shape[:-1], -1)
 
     def decode(self, latents: Tensor) -> Tensor:

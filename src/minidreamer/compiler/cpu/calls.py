@@ -7,7 +7,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from minidreamer.compiler.cpu.gemm import Arguments, print_gemm
+from minidreamer.compiler.cpu.gemm import Arguments, Patches, print_gemm
 from minidreamer.compiler.cpu.rows import print_kernel
 from minidreamer.compiler.kernel import COSTLY, Step, copy_step
 from minidreamer.compiler.views import Buffer, View
@@ -29,7 +29,11 @@ class Count(NamedTuple):
     factor: int = 1
 
 
-Argument = Pointer | Count | int
+class Start(NamedTuple):
+    """The first unit of this piece."""
+
+
+Argument = Pointer | Count | Start | int
 
 
 @dataclass(eq=False, slots=True)
@@ -39,6 +43,7 @@ class Call:
     units: int
     cycles: float  # a rough cost
     tile_rows: int = 0  # the rows of a product that is cut by rows
+    cuts_patches: bool = False  # whether it copies out the patches of its units, which are images
     after: list[Call] = field(default_factory=list)
 
     @property
@@ -55,11 +60,15 @@ def lower(steps: list[Step], lanes: int, threads: int) -> list[Call]:
     call_of: dict[Step, Call] = {}
     packed: dict[View, tuple[View, list[Call]]] = {}
     for step in steps:
-        after = [call_of[x] for x in step.after]
+        cutter = _patch_cutter(step)
+        earlier = [y for x in step.after for y in (x.after if x is cutter else [x])]
+        after, images = [call_of[x] for x in earlier], cutter and cutter.views[0]
         if step.kernel is not None:
             call = _row_call(step, lanes)
-        elif (weights := step.views[1]).strides[2] == 1 and rows_under[weights] < PACK_FROM_ROWS:
-            call = _product(step, weights, 2 * lanes, lanes, threads)
+        elif (weights := step.views[1]).strides[2] == 1 and (
+            rows_under[weights] < PACK_FROM_ROWS or weights.strides[1] <= 2 * lanes
+        ):
+            call = _product(step, images, weights, 2 * lanes, lanes, threads)
         else:
             if weights not in packed:
                 panels, copies = _pack(weights, 2 * lanes)
@@ -68,12 +77,36 @@ def lower(steps: list[Step], lanes: int, threads: int) -> list[Call]:
                     copy.after = [x for x in after if _writes(x, weights.buffer)]
                     calls.append(copy)
             panels, copiers = packed[weights]
-            call = _product(step, panels, panels.shape[1] * 2 * lanes, lanes, threads)
+            call = _product(step, images, panels, panels.shape[1] * 2 * lanes, lanes, threads)
             after += copiers
         call.after = after
         calls.append(call)
         call_of[step] = call
     return calls
+
+
+def _cuts_patches(step: Step) -> bool:
+    """Whether it only copies overlapping windows [N, H, W, runs, run] to a dense buffer."""
+    if step.kernel is None or [i.op for i in step.kernel.code] != ["load", "store"]:
+        return False
+    source, target = step.views
+    is_dense = target[1:] == View.whole(target.shape)[1:]
+    overlaps = len(source.shape) == 5 and 0 < source.strides[2] < source.shape[4]
+    return overlaps and source.strides[4] == 1 and is_dense and source.buffer.variable is None
+
+
+def _patch_cutter(step: Step) -> Step | None:
+    """If it is a convolution's weight gradient, the step that would give it its transposed A."""
+    a = step.views[0]
+    for x in step.after if step.kernel is None else ():
+        if _cuts_patches(x) and (patches := x.views[1]).buffer is a.buffer:
+            count, size = math.prod(patches.shape[:3]), math.prod(patches.shape[3:])
+            if (
+                a[1:] == ((size, 1, count), (1, 0, size), 0)
+                and step.views[1].buffer is not a.buffer
+            ):
+                return x
+    return None
 
 
 def _writes(call: Call, buffer: Buffer) -> bool:
@@ -85,7 +118,8 @@ def _row_call(step: Step, lanes: int) -> Call:
     pointers = [Pointer(v, v.strides[0], slot >= step.reads) for slot, v in enumerate(step.views)]
     work = sum(i.width * (12 if i.op in COSTLY else 1) for i in step.kernel.code)
     cycles = step.rows * math.prod(step.kernel.inner_rows) * work / lanes
-    return Call(print_kernel(step.kernel, lanes), [Count(), *pointers], step.rows, cycles)
+    source = print_kernel(step.kernel, lanes)
+    return Call(source, [Count(), *pointers], step.rows, cycles, cuts_patches=_cuts_patches(step))
 
 
 def _pack(weights: View, panel: int) -> tuple[View, list[Step]]:
@@ -105,7 +139,9 @@ def _pack(weights: View, panel: int) -> tuple[View, list[Step]]:
     return View(buffer, (groups, depth, panel), (size, panel, 1)), copies
 
 
-def _product(step: Step, b: View, panel_stride: int, lanes: int, threads: int) -> Call:
+def _product(
+    step: Step, images: View | None, b: View, panel_stride: int, lanes: int, threads: int
+) -> Call:
     a, _, c = step.views
     (rows, groups, depth), columns, panel = a.shape, c.shape[2], 2 * lanes
     transposed = a.strides[2] != 1
@@ -121,6 +157,14 @@ def _product(step: Step, b: View, panel_stride: int, lanes: int, threads: int) -
         pointers = Pointer(a, a_step, False, False), Pointer(b, b_step, False, False)
         return Arguments(*pointers, Pointer(c, c_step, True, False), rows, *words[4:])
 
+    cycles = max(rows, 4) * groups * depth * -(-columns // lanes) / 2
+    if images:
+        words = words._replace(a=Pointer(images, 0), a_major=images.strides[0])
+        patches = Patches[Argument](
+            Start(), *images.shape[1:3], images.shape[4], *images.strides[1:4]
+        )
+        tile_rows = rows * 3 // 4  # Each tile reads all of B, so fewer and taller ones are faster.
+        return Call(print_gemm(True, lanes, True), [*words, *patches], rows, cycles, tile_rows)
     units, tile_rows = rows, rows
     if rows < 16 * threads and groups * depth * columns >= SHARED_WEIGHTS:
         if groups > 1:
@@ -129,5 +173,4 @@ def _product(step: Step, b: View, panel_stride: int, lanes: int, threads: int) -
         elif columns % panel == 0:
             words = cut(0, panel_stride, panel)._replace(columns=Count(panel))
             units, tile_rows = columns // panel, 0
-    cycles = max(rows, 4) * groups * depth * -(-columns // lanes) / 2
     return Call(print_gemm(transposed, lanes), list(words), units, cycles, tile_rows)

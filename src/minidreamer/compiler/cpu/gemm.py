@@ -15,9 +15,11 @@ from minidreamer.compiler.cpu.assembly import Cell, Function, Value, vector
 TILE_ROWS = 6
 BLOCK_ROWS = 144  # with BLOCK_DEPTH, a block of A that fits the second-level cache
 BLOCK_DEPTH = 320  # a piece of a panel that fits the first
+PATCH_DEPTH = 128  # leaves room there for gathering patches
 UNROLL = 4
 
 Word = TypeVar("Word")
+Span = tuple[Value, Value]  # a start and a length
 
 
 class Arguments(NamedTuple, Generic[Word]):
@@ -39,8 +41,23 @@ class Arguments(NamedTuple, Generic[Word]):
     c_group: Word
 
 
+class Patches(NamedTuple, Generic[Word]):
+    """Further arguments, for an A that is read from images: k counts patches, and m runs along one.
+
+    `a_major` is then the stride from image to image.
+    """
+
+    first: Word  # the m of this piece's first row
+    height: Word  # patches down an image
+    width: Word
+    run: Word  # a patch is several runs of this many neighbouring numbers
+    y_stride: Word
+    x_stride: Word
+    run_stride: Word
+
+
 @functools.cache
-def print_gemm(transposed: bool, lanes: int) -> str:
+def print_gemm(transposed: bool, lanes: int, from_images: bool = False) -> str:
     # A whole panel, then the last panel when it is two vectors wide, and when it is one.
     shapes = [(2, False), (2, True), (1, True)]
     tiles = [
@@ -50,15 +67,16 @@ def print_gemm(transposed: bool, lanes: int) -> str:
     ]
     names = ", ".join(f"ptr @{tile.name}" for tile in tiles)
     table = f"@entry_table = private constant [{len(tiles)} x ptr] [{names}]\n"
-    return table + "".join(map(str, [*tiles, _blocks(transposed, lanes)]))
+    return table + "".join(map(str, [*tiles, _blocks(transposed, lanes, from_images)]))
 
 
-def _blocks(transposed: bool, lanes: int) -> Function:
+def _blocks(transposed: bool, lanes: int, from_images: bool) -> Function:
     f = Function("entry", "ptr")
     words = [f.parameters[0].word(i, "ptr" if i < 3 else "i64") for i in range(14)]
     x, panel, table = Arguments(*words), 2 * lanes, Value(f, "ptr", "@entry_table")
     a_row, a_depth = (1, x.a_major) if transposed else (x.a_major, 1)
-    block_rows, block_depth = _even_part(x.rows, BLOCK_ROWS), _even_part(x.depth, BLOCK_DEPTH)
+    block_rows = _even_part(x.rows, BLOCK_ROWS)
+    block_depth = _even_part(x.depth, PATCH_DEPTH if from_images else BLOCK_DEPTH)
     with (
         f.range(0, x.groups) as g,
         f.range(0, x.rows, block_rows) as m,
@@ -66,7 +84,10 @@ def _blocks(transposed: bool, lanes: int) -> Function:
     ):
         rows, depth = (x.rows - m).at_most(block_rows), (x.depth - k).at_most(block_depth)
         a = x.a.offset(g * x.a_group + m * a_row + k * a_depth)
-        if transposed:
+        if from_images:
+            patches = Patches(*[f.parameters[0].word(len(x) + i) for i in range(7)])
+            a = _gather_patches(x, patches, (patches.first + m, rows), (k, depth), lanes)
+        elif transposed:
             a = _gather_block(a, x.a_major, rows, depth, lanes)
         b_block = x.b.offset(g * x.b_group + k * x.b_depth)
         tiles = (rows + (TILE_ROWS - 1)) // TILE_ROWS
@@ -90,16 +111,48 @@ def _blocks(transposed: bool, lanes: int) -> Function:
 
 def _gather_block(a: Value, stride: Value, rows: Value, depth: Value, lanes: int) -> Value:
     """Copy a block of a transposed A, whose far-apart pieces would evict each other."""
-    f, kind = a.function, vector(lanes)
+    f = a.function
     block = f.stack(f"[{BLOCK_DEPTH * BLOCK_ROWS} x float]")
     with f.range(0, depth) as k, f.range(0, rows, lanes) as m:
         source = a.offset(k * stride + m)
         _prefetch(source.offset(stride * 12))
-        values = f.call(
-            kind, "@llvm.masked.load", source, _first(rows - m, lanes), f.constant(kind, 0)
-        )
-        block.offset(k * BLOCK_ROWS + m).store(values)
+        block.offset(k * BLOCK_ROWS + m).store(_load_first(source, rows - m, lanes))
     return block
+
+
+def _gather_patches(
+    x: Arguments[Value], p: Patches[Value], rows: Span, depth: Span, lanes: int
+) -> Value:
+    """As `_gather_block`, so that the patches of a whole batch never lie in memory at once."""
+    f = x.a.function
+    block = f.stack(f"[{BLOCK_DEPTH * BLOCK_ROWS + lanes} x float]")
+    first_run, line = rows[0] // p.run, depth[0] // p.width
+    skipped, image = rows[0] - first_run * p.run, line // p.height
+    column, y = Cell(depth[0] - line * p.width), Cell(line - image * p.height)
+    origin = Cell(x.a.offset(image * x.a_major + first_run * p.run_stride))
+    with f.range(0, depth[1]) as k:
+        source = Cell(origin.get().offset(y.get() * p.y_stride + column.get() * p.x_stride))
+        with f.range(0 - skipped, rows[1], p.run) as start:
+            stop = (start + p.run).at_most(rows[1])
+            with f.range(start.at_least(0), stop, lanes) as m:
+                pointer = source.get().offset(m - start)
+                _prefetch(pointer.offset(x.a_major))
+                # Spare lanes are overwritten by the next run or the next patch.
+                block.offset(k * BLOCK_ROWS + m).store(_load_first(pointer, stop - m, lanes))
+            source.set(source.get().offset(p.run_stride))
+        column.set(column.get() + 1)
+        with f.when(column.get().equal(p.width)):
+            column.set(f.integer(0))
+            y.set(y.get() + 1)
+            with f.when(y.get().equal(p.height)):
+                y.set(f.integer(0))
+                origin.set(origin.get().offset(x.a_major))
+    return block
+
+
+def _load_first(pointer: Value, count: Value, lanes: int) -> Value:
+    f, kind = pointer.function, vector(lanes)
+    return f.call(kind, "@llvm.masked.load", pointer, _first(count, lanes), f.constant(kind, 0))
 
 
 def _first(count: Value, lanes: int) -> Value:

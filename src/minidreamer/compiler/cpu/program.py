@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from minidreamer.autograd import Variable
 from minidreamer.compiler.backend import Plan, Program
-from minidreamer.compiler.cpu.calls import Call, Count, Pointer, lower
+from minidreamer.compiler.cpu.calls import Call, Count, Pointer, Start, lower
 from minidreamer.compiler.cpu.native import host
 from minidreamer.compiler.cpu.pool import MOST_WORDS, Job, pool, solo_runner, thread_count
 from minidreamer.compiler.cpu.schedule import Stage, schedule
@@ -97,6 +97,8 @@ class CpuProgram(Program):
         for x in call.arguments:
             if isinstance(x, Count):
                 words.append((0, 0, x.factor * scale, 0))
+            elif isinstance(x, Start):
+                words.append((0, scale, 0, 0))
             elif not isinstance(x, Pointer):
                 words.append((x, 0, 0, 0))
             elif (buffer := x.view.buffer) in stage.scratch:

@@ -21,6 +21,7 @@ from minidreamer.compiler.views import Buffer
 
 TILE_ROWS = 96
 FEWEST_TILE_ROWS = 8
+PATCHES_PER_IMAGE = 32
 TASK_CYCLES = 200_000  # of a task without products
 SMALLEST_TASK_CYCLES = 10_000
 
@@ -49,11 +50,15 @@ def schedule(calls: list[Call], pinned: Collection[Buffer], threads: int) -> Sch
         call: {x: _line_up(x, call, touches[x], touches[call]) for x in call.after}
         for call in calls
     }
-    phase = levels(needs)
+    images = math.gcd(*[call.units for call in calls if call.cuts_patches])
+    while True:
+        groups = components(needs, phase := levels(needs))
+        if not _set_apart(needs, {call for group in groups for call in _misfits(group, images)}):
+            break
     stages = []
-    for group in components(needs, phase):
+    for group in groups:
         units = math.gcd(*[call.units for call in group])
-        stages.append(Stage(group, phase[group[0]], units, _tiles(group, units, threads)))
+        stages.append(Stage(group, phase[group[0]], units, _tiles(group, units, threads, images)))
 
     uses = defaultdict(list)
     for number, stage in enumerate(stages):
@@ -78,6 +83,29 @@ def schedule(calls: list[Call], pinned: Collection[Buffer], threads: int) -> Sch
         stage.scratch, size = allocate(lives)
         scratch_size = max(scratch_size, size)
     return Schedule(stages, *allocate(shared), scratch_size)
+
+
+def _convolves(calls: list[Call], images: int) -> bool:
+    """Whether a stage has so many rows for each image that only a few images fit the cache."""
+    return images > 0 and any(call.tile_rows >= PATCHES_PER_IMAGE * images for call in calls)
+
+
+def _misfits(calls: list[Call], images: int) -> list[Call]:
+    """In a stage that convolves, the calls that need many images at once, or are slow without."""
+    if not _convolves(calls, images):
+        return []
+    return [call for call in calls if call.units % images or call.tile_rows == images > 1]
+
+
+def _set_apart(needs: dict[Call, dict[Call, bool]], misfits: set[Call]) -> bool:
+    """End stages at the edges of `misfits`. Returns whether that changed anything."""
+    if not misfits:
+        return False
+    joined = [(call, x) for call, edges in needs.items() for x in edges if edges[x]]
+    cut = [(call, x) for call, x in joined if (call in misfits) != (x in misfits)]
+    for call, x in cut:
+        needs[call][x] = False
+    return bool(cut)
 
 
 # The first and last element, the (start, size) of what the units share out evenly if each keeps
@@ -122,8 +150,10 @@ def _line_up(
     return True
 
 
-def _tiles(calls: list[Call], units: int, threads: int) -> list[range]:
+def _tiles(calls: list[Call], units: int, threads: int, images: int) -> list[range]:
     cycles, rows = sum(call.cycles for call in calls), max(call.tile_rows for call in calls)
+    if _convolves(calls, images):  # The layer with the fewest rows has the largest weights.
+        rows = min(call.tile_rows for call in calls if call.tile_rows)
     wanted = rows / TILE_ROWS if rows else min(cycles / TASK_CYCLES, 16 * threads)
     count = math.ceil(max(wanted, 1) / threads) * threads
     most = min(
