@@ -66,7 +66,7 @@ def test_a_model_learned_with_no_simulator_predicts_episodes_that_it_never_saw(t
     shutil.rmtree(data)
     ((observations, actions, _, _),) = held_out_episodes(agent)
     stored = replay_of(agent.run)["readings"]
-    assert len(stored) == 9 * 201
+    assert len(stored) == 9 * 201 + 1  # in two streams
     assert not (stored == observations[50]).all(1).any()
     errors = []
     for t in range(5, 190, 10):

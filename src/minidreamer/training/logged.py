@@ -36,15 +36,16 @@ def open_loop(
     with ExitStack() as stack:
         if config.data.simulator:
             trainer = stack.enter_context(open_trainer(config, factory))
-            loop, streams = Loop(run, trainer), config.env.count
+            loop = Loop(run, trainer)
         else:
             held_out = _hold_out(logged, config) if logged else read_episodes(run.path / HELD_OUT)
-            trainer = Trainer(config, [_spaces_of(held_out)], _spaces_of(held_out))
-            loop, streams = OfflineLoop(run, trainer, held_out), 1
+            stand_in = _spaces_of(held_out)
+            trainer = Trainer(config, [stand_in] * config.env.count, stand_in)
+            loop = OfflineLoop(run, trainer, held_out)
         if state:
             loop.load(state)
         elif logged:
-            _fill(trainer, logged, streams)
+            _fill(trainer, logged)
             del logged  # The replay has it now.
         yield loop
 
@@ -121,9 +122,9 @@ def _spaces_of(dataset: Dataset) -> Env:
     return env
 
 
-def _fill(trainer: Trainer, logged: Dataset, streams: int) -> None:
+def _fill(trainer: Trainer, logged: Dataset) -> None:
     """Lay the episodes end to end, and cut them into one equal piece for each stream."""
-    config, replay = trainer.config, trainer.replay
+    config, replay, streams = trainer.config, trainer.replay, trainer.config.env.count
     try:
         trainer.interface.require_fit(_spaces_of(logged))
     except UserError:
