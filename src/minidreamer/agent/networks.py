@@ -28,11 +28,6 @@ class Networks(nn.Module):
         actor = self.behavior.actor
         return actor.sample(latent, noise).action if noise else actor.mode(latent), latent
 
-    def foresee(self, latent: Tensor, action: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The likeliest next latent [N, L], with its readings, reward and chance of going on."""
-        latent = self.imagine(latent, action)
-        return latent, *self.interpret(latent)
-
     def imagine(self, latent: Tensor, action: Tensor) -> Tensor:
         rssm = self.world.rssm
         return rssm.imagine(rssm.state(latent), lambda _: action, 1, None)[1]

@@ -62,7 +62,7 @@ def lower(steps: list[Step], lanes: int, threads: int) -> list[Call]:
     for step in steps:
         cutter = _patch_cutter(step)
         earlier = [y for x in step.after for y in (x.after if x is cutter else [x])]
-        after, images = [call_of[x] for x in earlier], cutter and cutter.views[0]
+        after, images = [call_of[x] for x in earlier], cutter.views[0] if cutter else None
         if step.kernel is not None:
             call = _row_call(step, lanes)
         elif (weights := step.views[1]).strides[2] == 1 and (
@@ -160,9 +160,8 @@ def _product(
     cycles = max(rows, 4) * groups * depth * -(-columns // lanes) / 2
     if images:
         words = words._replace(a=Pointer(images, 0), a_major=images.strides[0])
-        patches = Patches[Argument](
-            Start(), *images.shape[1:3], images.shape[4], *images.strides[1:4]
-        )
+        (_, height, width, _, run), strides = images.shape, images.strides
+        patches = Patches[Argument](Start(), height, width, run, *strides[1:4])
         tile_rows = rows * 3 // 4  # Each tile reads all of B, so fewer and taller ones are faster.
         return Call(print_gemm(True, lanes, True), [*words, *patches], rows, cycles, tile_rows)
     units, tile_rows = rows, rows
