@@ -11,6 +11,7 @@ from minidreamer import UserError
 from minidreamer.cli import main
 from minidreamer.data import Episode, held_out_episodes, read_episodes, write_episodes
 from minidreamer.training import checkpoint
+from pictures import SMALL_IMAGES
 
 
 @pytest.fixture(scope="module")
@@ -143,6 +144,13 @@ def test_data_that_does_not_suit_the_run_is_refused(tmp_path, logged, target, se
     with pytest.raises(UserError, match=message):
         toys.train(tmp_path / "run", target, settings, data=logged, steps=1)
     assert not (tmp_path / "run").exists()
+
+
+def test_logged_images_reach_the_replay_as_pixels(tmp_path):
+    data = minidreamer.collect("pictures:Lamp", episodes=3, out=tmp_path / "data")
+    agent = toys.train(tmp_path / "run", None, SMALL_IMAGES, data=data, steps=2)
+    images = replay_of(agent.run)["pixels"].reshape(14, 8, 8)
+    assert {(image[0, 0], image[0, -1]) for image in images} == {(0, 255), (255, 0)}
 
 
 def test_a_file_that_is_cut_off_is_named(tmp_path, logged):

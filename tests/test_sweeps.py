@@ -104,6 +104,7 @@ def test_runs_come_back_from_two_ray_nodes_though_a_worker_is_killed(tmp_path, c
     arguments = {"settings": SAVING_OFTEN, "env_args": env_args, "steps": 200, "ray": cluster}
     runs = minidreamer.sweep("fragile:Fragile", seeds=2, out=tmp_path / "sweep", **arguments)
     assert_one_run_resumed_after_its_kill(runs, tmp_path)
+    assert len([*Path(os.environ["TMPDIR"]).glob("minidreamer-*")]) == 1  # the killed worker's
 
 
 def test_a_grid_is_read_from_words():

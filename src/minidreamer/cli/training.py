@@ -1,5 +1,7 @@
 """Commands that make runs, or prepare for one."""
 
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated
 
@@ -88,23 +90,24 @@ def sweep(
     from minidreamer.sweeps import launch
     from minidreamer.sweeps.grid import parse_grid
 
-    runs = launch.sweep(
-        target,
-        seeds=seeds,
-        out=out,
-        grid=parse_grid(grid or ()),
-        workers=workers,
-        ray=ray,
-        preset=preset,
-        config=config,
-        settings=parse_assignments(settings or ()),
-        env_args=parse_assignments(env_args or ()),
-        steps=steps,
-        minutes=minutes,
-        seed=seed,
-        device=device,
-        data=data,
-    )
+    with redirect_stdout(sys.stderr):  # Ray prints, and so do some environments.
+        runs = launch.sweep(
+            target,
+            seeds=seeds,
+            out=out,
+            grid=parse_grid(grid or ()),
+            workers=workers,
+            ray=ray,
+            preset=preset,
+            config=config,
+            settings=parse_assignments(settings or ()),
+            env_args=parse_assignments(env_args or ()),
+            steps=steps,
+            minutes=minutes,
+            seed=seed,
+            device=device,
+            data=data,
+        )
     print(*runs, sep="\n")
 
 

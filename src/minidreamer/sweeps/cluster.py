@@ -65,6 +65,7 @@ def attempt(path: Path) -> worker.Attempt:
             yield _KILLED
         finally:
             ray.cancel(reports)
+            ray.wait([reports.completed()], timeout=10)  # Leaving now would kill it as it tidies.
 
 
 def _attempt_on_a_node(files: Files) -> Iterator[tuple[Files, int | None]]:
@@ -74,8 +75,10 @@ def _attempt_on_a_node(files: Files) -> Iterator[tuple[Files, int | None]]:
         mirror.changes()
         with closing(worker.attempt(path, threads=1)) as statuses:
             for status in statuses:
-                if status is not None or mirror.has_new_checkpoint():
-                    yield mirror.changes(), status
+                if status is None and mirror.has_new_checkpoint():
+                    yield mirror.changes(), None
+        last = mirror.changes()
+    yield last, status
 
 
 class _Mirror:
