@@ -10,10 +10,12 @@ import pytest
 import minidreamer
 from minidreamer import bench
 from minidreamer.agent import Learner
+from minidreamer.api import configure
 from minidreamer.autograd import Generator, Tensor
 from minidreamer.config import ReplaySettings, nest, resolve
 from minidreamer.replay import Replay
 from minidreamer.spec import Spec, Steps
+from minidreamer.training.check import check
 from minidreamer.training.held_out import held_out_metrics
 from pictures import SMALL_IMAGES
 from toys import TINY, latest, same_learner
@@ -145,6 +147,11 @@ def test_turns_finish_their_episodes_snapshot_at_budgets_and_resume(tmp_path):
 def test_the_updates_of_a_turn(tmp_path, training, updates):
     small_planet(tmp_path, 30, **training)
     assert latest(tmp_path).facts["updates"] == updates
+
+
+def test_check_does_not_wait_through_a_turn():
+    settings = TINY | {"env.count": 1, "training.collect_steps_per_iteration": 10**9}
+    assert "steps a second" in dict(check(configure("toys:Cart", settings=settings)))["Time"]
 
 
 def test_an_atari_game_trains_and_resumes(tmp_path):

@@ -10,7 +10,7 @@ from minidreamer.agent import Learner
 from minidreamer.api import configure
 from minidreamer.autograd import Tensor
 from minidreamer.compiler import jit
-from minidreamer.config import EnvSettings, ReplaySettings, read_preset, resolve
+from minidreamer.config import EnvSettings, ReplaySettings, preset_names, read_preset, resolve
 from minidreamer.envs import Interface, make_env
 from minidreamer.envs.observations import Observations
 from minidreamer.envs.spaces import from_json, to_json
@@ -110,6 +110,17 @@ def test_minigrid_gives_only_its_view_and_gets_the_defaults_for_images():
     config = configure("MiniGrid-Empty-5x5-v0", settings={"env.pixels": True})
     assert Interface.of(make_env(config.env)).spec == Spec(64 * 64 * 3, 0, (7,), (64, 64, 3))
     assert config.replay.capacity == 100_000
+
+
+@pytest.mark.parametrize("preset", preset_names())
+def test_every_preset_takes_images(preset):
+    settings = {"env.readings": "all", "env.image_size": 16, "behavior.horizon": 1}
+    settings |= {"world.deter": 16, "world.hidden": 8}
+    config, spec = configure(Lamp, preset, settings=settings), Spec(256, 0, (2,), (16, 16, 1))
+    learner = Learner(spec, config.world, config.behavior)
+    steps, latent = bench.random_steps(spec, 2, 1), np.zeros((1, learner.latent_size))
+    _, metrics = learner.trainer.update(Steps(*map(Tensor, steps)), Tensor(latent))
+    assert float(metrics["loss/image"]) > 0 == float(metrics["skipped"])
 
 
 def test_what_cannot_work_with_images_says_what_to_change(tmp_path):

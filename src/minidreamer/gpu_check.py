@@ -13,6 +13,7 @@ from minidreamer.autograd import Generator, Tensor, grad, maximum
 from minidreamer.compiler.jit import backend, jit
 from minidreamer.config import Table, nest, read_preset, resolve
 from minidreamer.errors import UserError
+from minidreamer.nn.convolutions import convolve, convolve_transposed
 from minidreamer.spec import Spec, Steps
 
 EXACT, TF32 = 1e-4, 1e-2  # tolerances without and with matrix products
@@ -34,7 +35,7 @@ class CheckError(Exception):
 
 
 def kernels() -> str:
-    """Rows of every kind, products in every orientation, and NaN."""
+    """Rows of every kind, products in every orientation, convolutions, and NaN."""
 
     def rows(x: Tensor) -> list[Tensor]:
         broken = maximum((x - 3).log(), 0)
@@ -45,10 +46,16 @@ def kernels() -> str:
         blocks, flat = x.block_matmul(w), x[:, 0] @ w[0]
         return [blocks, flat, *grad(blocks.square().sum() + flat.square().sum(), [x, w])]
 
+    def convolutions(x: Tensor, w: Tensor) -> list[Tensor]:
+        images, kernel = x.reshape(-1, 6, 10, 3), w[:, :16].reshape(4, 4, 3, -1)
+        there_and_back = convolve_transposed(convolve(images, kernel, 2, 1), kernel, 2, 1)
+        return [there_and_back, *grad(there_and_back.square().sum(), [x, w])]
+
     rng = np.random.default_rng(0)
     x, w = Tensor(rng.normal(size=(70, 3, 300))), Tensor(rng.normal(size=(3, 300, 17)))
-    errors = _both_ways(rows, [x], EXACT), _both_ways(products, [x, w], TF32)
-    return "largest errors {:.1e} in rows and {:.1e} in products".format(*errors)
+    in_rows = _both_ways(rows, [x], EXACT)
+    in_products = max(_both_ways(each, [x, w], TF32) for each in (products, convolutions))
+    return f"largest errors {in_rows:.1e} in rows and {in_products:.1e} in products"
 
 
 def noise() -> str:

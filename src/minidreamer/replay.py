@@ -24,12 +24,8 @@ class Batch(NamedTuple):
 
 def step_bytes(settings: ReplaySettings, spec: Spec, latent_size: int) -> int:
     latent_bytes = np.dtype(settings.latent_dtype).itemsize * latent_size
-    return (
-        4 * (spec.numbers + spec.actions + 3)
-        + spec.pixels
-        + latent_bytes
-        + 8 * settings.within_episodes
-    )
+    episode_bytes = 8 * settings.within_episodes
+    return 4 * (spec.numbers + spec.actions + 3) + spec.pixels + latent_bytes + episode_bytes
 
 
 class Replay:
@@ -70,9 +66,8 @@ class Replay:
         if self._settings.within_episodes:
             # Episodes are numbered from 1 as they begin, and the newest is in the row before.
             before = self._episodes[np.arange(start - self._streams, start)]
-            values["episode"] = np.where(
-                steps.first, before.max() + steps.first.cumsum(dtype=int), before
-            )
+            fresh = before.max() + steps.first.cumsum(dtype=int)
+            values["episode"] = np.where(steps.first, fresh, before)
         for name, column in self._columns.items():
             column[slots] = values[name]
         self.added += self._streams
@@ -92,9 +87,8 @@ class Replay:
             starts = rng.integers(self.oldest, stop, settings.batch)
             if len(rewarded):
                 early = self._back_from(rewarded, rng)
-                starts[: len(early)] = np.minimum(
-                    early, stop - 1 - (stop - 1 - early) % self._streams
-                )
+                latest = stop - 1 - (stop - 1 - early) % self._streams  # in the same stream
+                starts[: len(early)] = np.minimum(early, latest)
             numbers = starts + self._offsets
         slots = numbers % self.capacity
         before = starts - self._streams

@@ -91,9 +91,8 @@ def _score(
         rewards += settings.disagreement * world.disagreement(latents)
     discounts = world.continues(latents).clip(0, 1) * behavior.settings.discount
     last = behavior.critic.value(latents[-1], behavior.actor) if settings.critic else full((), 0)
-    return lambda_returns(
-        rewards, discounts, last.broadcast_to(rewards.shape), full(rewards.shape, 1)
-    )[0]
+    values, mix = last.broadcast_to(rewards.shape), full(rewards.shape, 1)
+    return lambda_returns(rewards, discounts, values, mix)[0]
 
 
 def _ranks(scores: Tensor) -> Tensor:

@@ -59,7 +59,10 @@ def _select(selection: str, size: int) -> NDArray[np.intp]:
         start, _, stop = part.partition(":")
         span = range(int(start), int(stop or int(start) + 1))
         if not span or span.stop > size:
-            raise UserError(f"env.readings asks for {part}, but the readings are 0:{size}.")
+            raise UserError(
+                f"env.readings asks for {part}, but the readings other than pixels are 0:{size}. "
+                "Change it, or use --set env.readings=all"
+            )
         chosen += span
     return np.unique(chosen)
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from rich.filesize import decimal
 
-from minidreamer.config import Config, resolve
+from minidreamer.config import Config, Table, resolve
 from minidreamer.training.evaluation import Outcome, RandomPolicy, play, summarise, time_limit
 from minidreamer.training.trainer import Trainer, open_trainer
 
@@ -16,14 +16,24 @@ _LONGEST_EPISODE = 2000
 
 def check(config: Config) -> Iterator[tuple[str, str]]:
     """Pairs of a topic and a finding, each as soon as it is known."""
-    learning_at_once = resolve(config.table(), {"training": {"random_steps": 0}})
-    with open_trainer(learning_at_once, None) as trainer:
+    with open_trainer(_learning_at_once(config), None) as trainer:
         interface, repeat = trainer.interface, config.env.action_repeat
         yield "Environment", f"{config.env.id}, {config.env.count} copies, action repeat {repeat}"
         yield "Inputs", "\n".join(interface.observations.describe())
         yield "Actions", "\n".join(interface.actions.describe())
         yield from _random_play(trainer)
         yield from _costs(trainer)
+
+
+def _learning_at_once(config: Config) -> Config:
+    """The same work for each step, but with no random start, and no turns to wait through."""
+    training = config.training
+    changes: Table = {"random_steps": 0}
+    if steps := training.collect_steps_per_iteration:
+        updates = training.gradient_updates_per_iteration or steps * training.train_collect_ratio
+        changes |= {"collect_steps_per_iteration": 0, "steps_per_update": steps / updates}
+        changes |= {"gradient_updates_per_iteration": None, "train_collect_ratio": 1}
+    return resolve(config.table(), {"training": changes})
 
 
 def _random_play(trainer: Trainer) -> Iterator[tuple[str, str]]:

@@ -154,6 +154,8 @@ class Loop:
 
     def _show(self, display: Display, speed: float) -> None:
         settings = self._settings
+        if settings.collect_steps_per_iteration:  # A turn's updates take no steps.
+            speed = self._steps / self._seconds
         by_steps = ((settings.steps or math.inf) - self._steps) / max(speed, 1e-3)
         by_time = (settings.minutes or math.inf) * 60 - self._seconds
         score = fmean(self._scores) if self._scores else math.nan
@@ -205,7 +207,7 @@ class Loop:
 
     def _log(self) -> None:
         steps, seconds = self._logged
-        if self._steps == steps or self._seconds == seconds:
+        if (self._steps == steps and self._trainer.settled) or self._seconds == seconds:
             return
         row = {"steps_per_second": (self._steps - steps) / (self._seconds - seconds)}
         if finished := self._trainer.collector.finished:
