@@ -25,7 +25,7 @@ class Section(BaseModel):
 class OptimizerSettings(Section):
     kind: Literal["adamw", "laprop"] = "adamw"
     """`adamw` clips the global gradient norm; `laprop`, DreamerV3's, clips each tensor's."""
-    rate: float = Field(5e-4, gt=0)
+    rate: float = Field(1e-3, gt=0)
     """Learning rate."""
     beta2: float = Field(0.99, gt=0, lt=1)
     """Decay of the mean squared gradient."""
@@ -35,10 +35,12 @@ class OptimizerSettings(Section):
     """Decoupled decay of weight matrices, as a multiple of the learning rate."""
     warmup: int = Field(0, ge=0)
     """Updates over which the learning rate rises from zero."""
+    cooling: int = Field(10_000, ge=0)
+    """After n updates the learning rate is divided by √(1 + n / `cooling`). 0 keeps it level."""
 
 
 class WorldSettings(Section):
-    latent: Literal["observed", "gaussian", "categorical"] = "gaussian"
+    latent: Literal["observed", "gaussian", "categorical"] = "observed"
     """The stochastic latent: the readings themselves, or a learned code of either kind."""
     stoch: int = Field(48, ge=1)
     """Number of stochastic latent variables."""
@@ -46,9 +48,9 @@ class WorldSettings(Section):
     """Classes of each categorical latent."""
     unimix: float = Field(0.01, ge=0, lt=1)
     """Share of a categorical latent's probability that is spread evenly."""
-    min_std: float = Field(0.02, gt=0)
+    min_std: float = Field(0.005, gt=0)
     """Least standard deviation of a Gaussian latent."""
-    deter: int = Field(96, ge=1)
+    deter: int = Field(32, ge=1)
     """Size of the recurrent state."""
     blocks: int = Field(0, ge=0)
     """Blocks of DreamerV3's block GRU, or 0 for a plain GRU."""
@@ -60,7 +62,7 @@ class WorldSettings(Section):
     """The image networks: PlaNet's 4×4 kernels of stride 2, or DreamerV3's 5×5 with pooling."""
     channels: tuple[PositiveInt, ...] = Field((8, 16, 32, 64), min_length=1)
     """Channels of the image encoder's layers, each of which halves the image's side."""
-    prior_layers: int = Field(1, ge=0)
+    prior_layers: int = Field(2, ge=0)
     """Hidden layers of the prior."""
     head_layers: int = Field(1, ge=0)
     """Hidden layers of the reward head, and of the continue head."""
@@ -86,8 +88,8 @@ class WorldSettings(Section):
     """Weight of the reward loss."""
     continue_weight: float = Field(1.0, ge=0)
     """Weight of the continue loss."""
-    dynamics_weight: float = Field(0.5, ge=0)
-    """Weight of the KL divergence that trains the prior."""
+    dynamics_weight: float = Field(5.0, ge=0)
+    """Weight of the KL divergence or likelihood that trains the prior."""
     representation_weight: float = Field(0.1, ge=0)
     """Weight of the KL divergence that trains the posterior."""
     optimizer: OptimizerSettings = OptimizerSettings()
@@ -136,14 +138,16 @@ class BehaviorSettings(Section):
     """Discount per agent step."""
     gradient: Literal["dynamics", "reinforce"] = "dynamics"
     """How the actor learns: by backpropagation through the model, or by REINFORCE."""
-    horizon: int = Field(2, ge=0)
+    horizon: int = Field(1, ge=0)
     """Imagined steps."""
-    starts: int = Field(1, ge=0)
+    starts: int = Field(2, ge=0)
     """Imagine from this many last steps of each replayed sequence; 0 means from all."""
-    mix: float = Field(0.5, ge=0, le=1)
+    mix: float = Field(0.7, ge=0, le=1)
     """λ of imagined returns: how far they trust the model over the critic."""
     actor: tuple[PositiveInt, ...] = (128, 128)
     """Widths of the actor's hidden layers."""
+    average_rate: float = Field(0.005, gt=0, le=1)
+    """Outside training the policy uses an average of the actor's weights, moved at this rate."""
     squash: Literal["sample", "mean"] = "sample"
     """Where tanh bounds a continuous action: on the sample, or on the mean as in DreamerV3."""
     min_std: float = Field(0.01, gt=0, lt=1)
@@ -152,7 +156,7 @@ class BehaviorSettings(Section):
     """Share of a discrete action's probability that is spread evenly."""
     entropy_weight: float = Field(0.1, ge=0)
     """Weight of the actor's entropy, or its first value if `target_std` is set."""
-    target_std: float = Field(0.2, ge=0, lt=1)
+    target_std: float = Field(0.15, ge=0, lt=1)
     """The entropy weight adapts to keep this much noise in each action; 0 holds it fixed."""
     value: Literal["action", "state"] = "action"
     """Two action-value critics learned on real steps, or DreamerV3's state-value critic."""
@@ -171,8 +175,8 @@ class BehaviorSettings(Section):
     curiosity: float = 0.0
     """Reward for the actor and critic per standard deviation of the ensemble's disagreement."""
     planner: PlannerSettings = PlannerSettings()
-    actor_optimizer: OptimizerSettings = OptimizerSettings(clip=1.0)
-    critic_optimizer: OptimizerSettings = OptimizerSettings(rate=1e-3)
+    actor_optimizer: OptimizerSettings = OptimizerSettings(rate=7e-4, clip=1.0)
+    critic_optimizer: OptimizerSettings = OptimizerSettings()
 
     @model_validator(mode="after")
     def _critic_fits(self) -> Self:

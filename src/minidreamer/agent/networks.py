@@ -92,6 +92,7 @@ class Trainer(nn.Module):
         norms = {name: self.optimizers[name].step(g) for name, g in gradients.items()}
         if "critic" in self._parts:
             self._behavior.critic.update_slow()
+            self._behavior.actor.update_average()
         self.skipped.assign(self.skipped + 1 - nn.is_finite(stack(list(norms.values())).sum()))
         metrics |= {f"gradient_norm/{name}": norm for name, norm in norms.items()}
         return where(nn.is_finite(latents), latents, 0), metrics | {"skipped": self.skipped.read()}
@@ -107,4 +108,5 @@ def _optimizer(part: nn.Module, settings: OptimizerSettings) -> nn.Optimizer:
         settings.clip,
         settings.weight_decay,
         settings.warmup,
+        settings.cooling,
     )

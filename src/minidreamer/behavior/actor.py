@@ -1,5 +1,6 @@
 """The policy: a latent in, an action vector out."""
 
+import copy
 import itertools
 import math
 from typing import NamedTuple
@@ -25,12 +26,24 @@ class Actor(nn.Module):
         self, latent: int, spec: Spec, settings: BehaviorSettings, rng: np.random.Generator
     ) -> None:
         self.spec, self.settings = spec, settings
-        self.network = nn.MLP(
-            latent, settings.actor, spec.continuous + spec.actions, rng, gain=0.01
-        )
+
+        def network(rng: np.random.Generator) -> nn.MLP:
+            return nn.MLP(latent, settings.actor, spec.continuous + spec.actions, rng, gain=0.01)
+
+        twin_rng = copy.deepcopy(rng)
+        self.network = network(rng)
+        # An average has none of the jitter that each noisy update leaves in the weights.
+        self.average = network(twin_rng) if settings.average_rate < 1 else self.network
+
+    def parameters(self) -> list[nn.Parameter]:
+        return self.network.parameters()
+
+    def update_average(self) -> None:
+        if self.average is not self.network:
+            nn.trail(self.average, self.network, self.settings.average_rate)
 
     def sample(self, latents: Tensor, noise: Noise) -> Choice:
-        gaussian, categoricals = self._distributions(latents)
+        gaussian, categoricals = self._distributions(self.network(latents))
         parts = [self._sample_continuous(gaussian, noise)] if gaussian else []
         for choices in categoricals:
             action = choices.sample(noise)
@@ -41,7 +54,7 @@ class Actor(nn.Module):
         return Choice(concat(actions, -1), log_prob, entropy, concat(centres, -1))
 
     def mode(self, latents: Tensor) -> Tensor:
-        gaussian, categoricals = self._distributions(latents)
+        gaussian, categoricals = self._distributions(self.average(latents))
         parts = [gaussian.mean.tanh()] if gaussian else []
         return concat(parts + [choices.mode() for choices in categoricals], -1)
 
@@ -50,8 +63,8 @@ class Actor(nn.Module):
         per_value = math.log(std) + HALF_LOG_TAU + 0.5
         return self.spec.continuous * per_value + std * sum(map(math.log, self.spec.discrete))
 
-    def _distributions(self, latents: Tensor) -> tuple[nn.Gaussian | None, list[nn.Categorical]]:
-        outputs, size, settings = self.network(latents), self.spec.continuous, self.settings
+    def _distributions(self, outputs: Tensor) -> tuple[nn.Gaussian | None, list[nn.Categorical]]:
+        size, settings = self.spec.continuous, self.settings
         edges = itertools.pairwise(itertools.accumulate(self.spec.discrete, initial=2 * size))
         categoricals = [
             nn.Categorical.from_logits(outputs[..., a:b], settings.unimix) for a, b in edges

@@ -34,9 +34,8 @@ class Critic(nn.Module):
         return [parameter for network in self.fast for parameter in network.parameters()]
 
     def update_slow(self) -> None:
-        slow = [parameter for network in self.slow for parameter in network.parameters()]
-        for trailing, leading in zip(slow, self.parameters(), strict=True):
-            trailing.assign(trailing + (leading - trailing) * self.settings.slow_rate)
+        for slow, fast in zip(self.slow, self.fast, strict=True):
+            nn.trail(slow, fast, self.settings.slow_rate)
 
     def _replay_returns(self, steps: Steps[Tensor], values: Tensor) -> tuple[Tensor, Tensor]:
         discounts = (1 - steps.terminal) * self.settings.discount

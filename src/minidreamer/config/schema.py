@@ -65,7 +65,7 @@ class TrainingSettings(Section):
     """Agent steps of uniformly random actions before learning starts."""
     random_share: float = Field(0.0, ge=0, le=1)
     """Share of the later actions that are uniformly random too."""
-    steps_per_update: float = Field(4.0, gt=0)
+    steps_per_update: float = Field(2.0, gt=0)
     """Agent steps collected for each update. Below 1, each step gets several updates."""
     collect_steps_per_iteration: int = Field(0, ge=0)
     """Above 0, take turns: whole episodes of at least this many agent steps, then their updates."""

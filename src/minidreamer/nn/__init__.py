@@ -24,7 +24,7 @@ from minidreamer.nn.functions import (
 from minidreamer.nn.layers import MLP, BlockLinear, Dense, GRUCell, LayerNorm, Linear, RMSNorm
 from minidreamer.nn.module import Module, Parameter
 from minidreamer.nn.optimizers import AdamW, LaProp, Optimizer
-from minidreamer.nn.statistics import Standardizer, move_toward
+from minidreamer.nn.statistics import Standardizer, move_toward, trail
 
 __all__ = [
     "MLP",
@@ -61,4 +61,5 @@ __all__ = [
     "softplus",
     "symexp",
     "symlog",
+    "trail",
 ]

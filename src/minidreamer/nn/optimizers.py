@@ -13,7 +13,10 @@ from minidreamer.nn.module import Module
 
 
 class Optimizer(Module, ABC):
-    """`rate` may be a tensor, for a schedule. Weight decay spares vectors, such as biases."""
+    """`rate` may be a tensor, for a schedule. Weight decay spares vectors, such as biases.
+
+    The rate rises over `warmup` steps, and after n steps is divided by √(1 + n / `cooling`).
+    """
 
     epsilon: ClassVar[float]
 
@@ -25,9 +28,11 @@ class Optimizer(Module, ABC):
         clip: float = math.inf,
         weight_decay: float = 0,
         warmup: int = 0,
+        cooling: int = 0,
     ) -> None:
         self._parameters, self._rate = list(parameters), rate
-        self.betas, self.clip, self.weight_decay, self.warmup = betas, clip, weight_decay, warmup
+        self.betas, self.clip, self.weight_decay = betas, clip, weight_decay
+        self.warmup, self.cooling = warmup, cooling
         self.steps = Variable(0)
         self.means = [Variable(np.zeros(p.shape, np.float32)) for p in parameters]
         self.squares = [Variable(np.zeros(p.shape, np.float32)) for p in parameters]
@@ -38,6 +43,8 @@ class Optimizer(Module, ABC):
         norm = stack(squared_norms).sum().sqrt()
         finite = is_finite(norm)
         rate = self._rate * (minimum(self.steps / self.warmup, 1) if self.warmup else 1.0)
+        if self.cooling:
+            rate /= (1 + self.steps / self.cooling).sqrt()
         debias = [1 / (1 - ((self.steps + 1) * math.log(beta)).exp()) for beta in self.betas]
         for parameter, gradient, squared_norm, mean, square in zip(
             self._parameters, gradients, squared_norms, self.means, self.squares, strict=True

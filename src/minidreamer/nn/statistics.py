@@ -12,6 +12,12 @@ def move_toward(variable: Variable, target: Tensor, rate: Tensor | float) -> Non
     variable.assign(where(is_finite(target), variable * (1 - rate) + target * rate, variable))
 
 
+def trail(slow: Module, fast: Module, rate: float) -> None:
+    """Move each parameter of `slow` toward its twin in `fast`."""
+    for trailing, leading in zip(slow.parameters(), fast.parameters(), strict=True):
+        trailing.assign(trailing + (leading - trailing) * rate)
+
+
 class Standardizer(Module):
     """Zero mean and unit variance for each of `size` columns, whatever their scale."""
 
