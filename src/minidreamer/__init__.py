@@ -8,6 +8,7 @@ from minidreamer.errors import UserError
 if TYPE_CHECKING:
     from minidreamer import nn as nn
     from minidreamer.api import collect as collect
+    from minidreamer.api import diagnose as diagnose
     from minidreamer.api import evaluate as evaluate
     from minidreamer.api import export as export
     from minidreamer.api import load as load
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from minidreamer.autograd import Variable as Variable
     from minidreamer.autograd import grad as grad
     from minidreamer.compiler import jit as jit
+    from minidreamer.diagnostics.comparison import compare as compare
     from minidreamer.sweeps.launch import sweep as sweep
     from minidreamer.trained import Agent as Agent
 
@@ -26,6 +28,8 @@ _HOMES = {
     "resume": "api",
     "load": "api",
     "evaluate": "api",
+    "diagnose": "api",
+    "compare": "diagnostics.comparison",
     "collect": "api",
     "export": "api",
     "sweep": "sweeps.launch",

@@ -146,12 +146,36 @@ def load(run: str | Path, *, checkpoint: str | None = None, env: EnvFactory | No
 
 
 def evaluate(
-    agent: Agent, episodes: int = 20, seed: int = 0, env_args: Mapping[str, Any] | None = None
+    agent: Agent,
+    episodes: int = 20,
+    seed: int = 0,
+    env_args: Mapping[str, Any] | None = None,
+    video: str | Path | None = None,
 ) -> dict[str, float]:
-    """Play episodes with the seeds `seed`, `seed` + 1, ... and no exploration noise."""
+    """Play episodes with the seeds `seed`, `seed` + 1, ... and no exploration noise.
+
+    With `video`, the first is also filmed into that new .mp4, .webp or .gif file.
+    """
+    if video:
+        from minidreamer.diagnostics.video import film
+
+        film(agent, Path(video), seed, env_args or {})
     policy, cut = agent.policy(), agent.config.training.eval_length
     with closing(agent.make_env(**env_args or {})) as env:
         return summarise(play(env, policy, each, cut) for each in range(seed, seed + episodes))
+
+
+def diagnose(
+    source: str | Path | Agent,
+    *,
+    out: str | Path | None = None,
+    env_args: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """Write a page on where the world model of an agent or a run is wrong. Returns its figures."""
+    agent = source if isinstance(source, Agent) else load(source)
+    from minidreamer.diagnostics.report import write_report
+
+    return write_report(agent, Path(out) if out else None, env_args or {})
 
 
 def collect(

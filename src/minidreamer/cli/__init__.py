@@ -20,6 +20,8 @@ for command in (
     training.resume,
     training.sweep,
     results.evaluate,
+    results.diagnose,
+    results.compare,
     training.check,
     exchange.collect,
     exchange.export,

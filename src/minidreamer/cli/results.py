@@ -1,17 +1,15 @@
 """Commands that look at a trained agent."""
 
 import json
+import math
 import sys
 from contextlib import redirect_stdout
+from pathlib import Path
 from typing import Annotated, Literal
 
-from typer import Option
+from typer import Argument, Option
 
-from minidreamer.cli.options import (
-    AsJson,
-    EnvArgs,
-    RunName,
-)
+from minidreamer.cli.options import AsJson, EnvArgs, RunName
 from minidreamer.cli.text import number, table
 
 
@@ -23,6 +21,9 @@ def evaluate(
         Literal["best", "latest"] | None, Option(help="By default, the best if there is one.")
     ] = None,
     env_args: EnvArgs = None,
+    video: Annotated[
+        Path | None, Option(metavar="FILE", help="Film the first episode: .mp4, .webp or .gif.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Play fresh episodes with a trained agent."""
@@ -31,6 +32,44 @@ def evaluate(
 
     with redirect_stdout(sys.stderr):  # Some environments print.
         agent = api.load(run, checkpoint=checkpoint)
-        summary = api.evaluate(agent, episodes, seed, parse_assignments(env_args or ()))
+        summary = api.evaluate(agent, episodes, seed, parse_assignments(env_args or ()), video)
     rows = [[name, number(value)] for name, value in summary.items()]
     print(json.dumps(summary) if as_json else table(rows))
+
+
+def diagnose(
+    run: RunName,
+    out: Annotated[Path | None, Option(metavar="DIR", help="By default, RUN/diagnosis.")] = None,
+    env_args: EnvArgs = None,
+    as_json: AsJson = False,
+) -> None:
+    """Write a page that shows where the world model is wrong."""
+    from minidreamer import api
+    from minidreamer.config import parse_assignments
+
+    with redirect_stdout(sys.stderr):
+        report = api.diagnose(run, out=out, env_args=parse_assignments(env_args or ()))
+    warnings = [report[key]["verdict"] for key in report["warnings"]]
+    lines = [f"{report['headline']}.", *warnings, report["page"]]
+    print(json.dumps(report) if as_json else "\n".join(lines))
+
+
+def compare(
+    runs: Annotated[
+        list[str], Argument(metavar="RUN_OR_FOLDER...", help="Runs, or folders that hold runs.")
+    ],
+    x: Annotated[Literal["steps", "minutes"], Option(help="The horizontal axis.")] = "steps",
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help=".png, .svg or .pdf. By default, compare.png.")
+    ] = None,
+) -> None:
+    """Plot runs together, grouped by the settings in which they differ."""
+    from minidreamer.diagnostics import comparison
+
+    metric, groups, figure = comparison.compare(runs, x=x, out=out)
+    rows = [["settings", "seeds", f"last {metric}", "95% interval"]]
+    for group in groups:
+        last = "-" if math.isnan(group.last) else number(group.last)
+        margin = "-" if math.isnan(group.margin) else f"± {number(group.margin)}"
+        rows.append([group.label, str(len(group.runs)), last, margin])
+    print(table(rows), figure, sep="\n")

@@ -1,7 +1,7 @@
 """Learning from logged episodes: as a warm start, or with no simulator at all."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,6 +15,7 @@ from minidreamer.envs import Env, EnvFactory
 from minidreamer.envs.spaces import Floats
 from minidreamer.errors import UserError
 from minidreamer.spec import BRIGHTEST, Steps
+from minidreamer.trained import Agent
 from minidreamer.training.checkpoint import Checkpoint
 from minidreamer.training.loop import Loop
 from minidreamer.training.progress import track
@@ -58,11 +59,11 @@ class OfflineLoop(Loop):
     def __init__(self, run: Run, trainer: Trainer, held_out: Dataset) -> None:
         super().__init__(run, trainer)
         self._held_out = held_out
-        rows = _rows(held_out, self._repeat)
+        rows = rows_of(held_out.in_model_steps(self._repeat).episodes.values())
         ages = np.array([t for _, t in rows])
         size = min(_WINDOW_ACTIONS, ages.max())
         ends = np.random.default_rng(0).permutation(np.flatnonzero(ages >= size))[:_WINDOWS]
-        windows = [_as_steps(rows[end - size : end + 1], trainer) for end in ends]
+        windows = [as_steps(rows[end - size : end + 1], trainer) for end in ends]
         self._windows = Steps(*map(np.stack, zip(*windows, strict=True)))
         spread = self._windows.readings.std((0, 1), dtype=np.float64)
         spread[trainer.interface.spec.numbers :] = BRIGHTEST
@@ -132,7 +133,7 @@ def _fill(trainer: Trainer, logged: Dataset) -> None:
             f"{config.data.path} was not logged in the spaces of {config.env.id}.\n"
             f"It has observations {logged.observation_space} and actions {logged.action_space}."
         ) from None
-    rows = _rows(logged, config.env.action_repeat)
+    rows = rows_of(logged.in_model_steps(config.env.action_repeat).episodes.values())
     length = max(math.ceil(len(rows) / streams), config.replay.length)
     if (needed := length * streams) > replay.capacity:
         raise UserError(
@@ -141,21 +142,20 @@ def _fill(trainer: Trainer, logged: Dataset) -> None:
     actor = trainer.learner.actor(streams)
     for t in track(range(length), "Filling the replay"):
         # The last piece is topped up from the beginning.
-        steps = _as_steps([rows[at % len(rows)] for at in range(t, needed, length)], trainer)
+        steps = as_steps([rows[at % len(rows)] for at in range(t, needed, length)], trainer)
         if not t:
             steps.first[:], steps.action[:], steps.reward[:] = 1, 0, 0
         trainer.learner.track(steps)
         replay.add(steps, actor.watch(steps.readings, steps.action, steps.first))
 
 
-def _rows(dataset: Dataset, repeat: int) -> list[_Row]:
-    episodes = dataset.in_model_steps(repeat).episodes.values()
+def rows_of(episodes: Iterable[Episode]) -> list[_Row]:
     return [(episode, t) for episode in episodes for t in range(len(episode.observations))]
 
 
-def _as_steps(rows: list[_Row], trainer: Trainer) -> Steps[Floats]:
+def as_steps(rows: list[_Row], agent: Trainer | Agent) -> Steps[Floats]:
     """N rows -> Steps [N, ...], as the simulator would have given them."""
-    env, interface = trainer.config.env, trainer.interface
+    env, interface = agent.config.env, agent.interface
     scale = 1 / env.action_repeat if env.repeat_reward == "mean" else 1
     steps = [
         (

@@ -1,0 +1,140 @@
+"""Runs side by side: every seed, each setting's mean and interval, and what sets them apart."""
+
+import itertools
+import json
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.colors import to_hex
+from matplotlib.ticker import MaxNLocator
+
+from minidreamer.config import flatten
+from minidreamer.diagnostics.curves import Rows, curve, read_rows
+from minidreamer.diagnostics.files import new_file
+from minidreamer.diagnostics.findings import Panel, Series, counted
+from minidreamer.diagnostics.plots import draw, figure
+from minidreamer.diagnostics.statistics import margin, mean
+from minidreamer.errors import UserError
+from minidreamer.training.run import Run
+
+_METRICS = {
+    "eval/return_mean": "evaluation return",
+    "train/return_mean": "training return",
+    "held_out/error": "held-out error",
+}
+# Runs that differ only in these are seeds of one setting.
+_INCIDENTAL = {"training.seed", "training.steps", "training.minutes", "env.path"}
+_MOST_BINS = 40
+
+
+class Group(NamedTuple):
+    """Runs that share their settings."""
+
+    settings: dict[str, Any]  # those in which the groups differ
+    runs: list[Path]
+    last: float  # the mean of each run's last score
+    margin: float  # of that mean's 95% interval; NaN for one run
+
+    @property
+    def label(self) -> str:
+        return ", ".join(f"{key}={value}" for key, value in self.settings.items()) or "all runs"
+
+
+class Comparison(NamedTuple):
+    metric: str  # what the scores are
+    groups: list[Group]
+    figure: Path
+
+
+def compare(
+    runs: Iterable[str | Path], *, x: str = "steps", out: str | Path | None = None
+) -> Comparison:
+    """Plot runs, or all the runs at any depth in folders, against "steps" or "minutes".
+
+    Without `out`, the figure goes to compare.png, numbered if that is taken.
+    """
+    if x not in ("steps", "minutes"):
+        raise UserError(f"Unknown axis {x!r}. Choose steps or minutes.")
+    names = (Path(f"compare-{n}.png" if n > 1 else "compare.png") for n in itertools.count(1))
+    path = Path(out) if out else next(name for name in names if not name.exists())
+    found = {run.path.resolve(): run for name in runs for run in _find(name)}
+    logs = {run: read_rows(run.metrics_path) for run in found.values()}
+    metrics = [name for name in _METRICS if any(len(curve(r, name)[0]) for r in logs.values())]
+    if not metrics:
+        raise UserError("None of these runs has logged a return yet.")
+
+    tables = {run: flatten(run.config().table()) for run in logs}
+    keys = sorted({key for table in tables.values() for key in table} - _INCIDENTAL)
+    keys = [key for key in keys if len({repr(table.get(key)) for table in tables.values()}) > 1]
+    members: dict[str, list[Run]] = {}
+    for run, table in tables.items():
+        members.setdefault(json.dumps({key: table.get(key) for key in keys}), []).append(run)
+    groups = []
+    for settings, seeds in members.items():
+        scores = np.concatenate([curve(logs[run], metrics[0])[1][-1:] for run in seeds])
+        paths = [run.path for run in seeds]
+        groups.append(Group(json.loads(settings), paths, float(mean(scores)), margin(scores)))
+
+    with new_file(path, (".png", ".svg", ".pdf")) as partial:
+        _plot(
+            groups, [[logs[run] for run in each] for each in members.values()], metrics, x, partial
+        )
+    return Comparison(_METRICS[metrics[0]], groups, path)
+
+
+def binned(curves: Sequence[tuple[Any, Any]]) -> tuple[Any, Any]:
+    """Curves (x, y) -> the bins' places [bins], and each curve's mean in each [curves, bins].
+
+    A curve is bridged over its own gaps, and is NaN before its first point and after its last.
+    """
+    places = np.concatenate([x for x, _ in curves])
+    count = min(_MOST_BINS, max(len(x) for x, _ in curves))
+    edges = np.histogram_bin_edges(places, count)
+
+    def means(x: Any, y: Any) -> Any:
+        totals, points = (np.histogram(x, edges, weights=w)[0] for w in (y, None))
+        if not len(filled := np.flatnonzero(points)):
+            return np.full(count, np.nan)
+        return np.interp(range(count), filled, totals[filled] / points[filled], np.nan, np.nan)
+
+    return means(places, places), np.array([means(x, y) for x, y in curves])
+
+
+def _find(name: str | Path) -> list[Run]:
+    folder = Path(name)
+    if not folder.is_dir() or Run(folder).config_path.exists():
+        return [Run.find(name)]
+    runs = [Run(path.parent) for path in sorted(folder.rglob("metrics.jsonl"))]
+    hidden = {run for run in runs if any(p[0] == "." for p in run.path.relative_to(folder).parts)}
+    if runs := [run for run in runs if run.config_path.is_file() and run not in hidden]:
+        return runs
+    raise UserError(f"{name} holds no runs, at any depth.")
+
+
+def _plot(
+    groups: list[Group], logs: list[list[Rows]], metrics: list[str], x: str, path: Path
+) -> None:
+    palette = colormaps["tab10" if len(groups) <= 10 else "tab20"]
+    with figure(path, 4.6 + 0.2 * len(groups)) as canvas:
+        grid = canvas.subplots(2, len(metrics), sharex=True, squeeze=False, height_ratios=[5, 1])
+        for metric, (above, below) in zip(metrics, grid.T, strict=True):
+            lines, counts = [], []
+            for index, (group, seeds) in enumerate(zip(groups, logs, strict=True)):
+                curves = [curve(rows, metric, x) for rows in seeds]
+                if not any(len(places) for places, _ in curves):
+                    continue
+                places, values = binned(curves)
+                middle, colour = mean(values, 0), to_hex(palette(index % palette.N))
+                band = middle + np.outer([-1, 1], [margin(each) for each in values.T])
+                # A long list of settings would crowd the plot out, and the table has them all.
+                name = group.label if len(group.label) < 90 else str(group.runs[0])
+                label = f"{name} ({counted(len(seeds), 'seed')})"
+                lines += [Series("", places, each, colour, "faint") for each in values]
+                lines.append(Series(label, places, middle, colour, band=band))
+                counts.append(Series("", places, np.isfinite(values).sum(0), colour, "steps"))
+            draw(above, Panel(_METRICS[metric], "", "", lines))
+            draw(below, Panel("", x, "seeds", counts, from_zero=True))
+            below.yaxis.set_major_locator(MaxNLocator(3, integer=True))

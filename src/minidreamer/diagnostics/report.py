@@ -1,0 +1,113 @@
+"""`diagnose`: gather episodes, study them, and write the page."""
+
+import json
+import math
+from collections.abc import Mapping
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from minidreamer.agent.foresight import Foresight
+from minidreamer.diagnostics import accuracy, learning
+from minidreamer.diagnostics.clips import write_pictures
+from minidreamer.diagnostics.curves import held_out, read_rows, training
+from minidreamer.diagnostics.episodes import gather
+from minidreamer.diagnostics.files import report_folder
+from minidreamer.diagnostics.physics import physics
+from minidreamer.diagnostics.plots import save_panels
+from minidreamer.diagnostics.study import Study, labels
+from minidreamer.trained import Agent
+from minidreamer.training.logged import as_steps, rows_of
+from minidreamer.training.progress import say
+from minidreamer.training.run import Run
+
+
+def make_study(agent: Agent, env_args: Mapping[str, Any]) -> Study:
+    episodes, body = gather(agent, env_args)
+    config, interface = agent.config, agent.interface
+    return Study(
+        Foresight(agent.learner),
+        as_steps(rows_of(episodes), agent),
+        interface.spec,
+        labels(interface.observations),
+        body,
+        agent.action_repeat,
+        config.behavior.discount,
+        agent.action_repeat if config.env.repeat_reward == "mean" else 1,
+    )
+
+
+def write_report(agent: Agent, out: Path | None, env_args: Mapping[str, Any]) -> dict[str, Any]:
+    """Write index.html, its pictures and report.json into `out`. Returns what the JSON holds."""
+    shipped = agent.run.is_relative_to(Path(__file__).parents[1])
+    name = f"pretrained:{agent.run.name}" if shipped else str(agent.run)
+    out = out or (Path(f"diagnosis-{agent.run.name}") if shipped else agent.run / "diagnosis")
+    simulated = agent.config.data.simulator
+    with report_folder(out) as folder:
+        say("Playing fresh episodes." if simulated else "Reading the held-out episodes.")
+        study = make_study(agent, env_args)
+        say(f"Imagining from {len(study.starts)} branch points.")
+        rows = read_rows(Run(agent.run).metrics_path)
+        sections = {
+            "Prediction": [accuracy.trust(study), accuracy.by_group(study)],
+            "Physics": list(physics(study)),
+            "Learning": [
+                learning.actions(study),
+                learning.returns(study),
+                learning.events(study),
+                *held_out(rows),
+            ],
+            "Training": [training(rows, "simulator steps" if simulated else "updates")]
+            if rows
+            else [],
+        }
+        findings = [finding for section in sections.values() for finding in section]
+        say("Drawing.")
+        for finding in findings:
+            if finding.panels:
+                save_panels(finding.panels, folder / f"{finding.key}.png")
+        typical, worst, notes = write_pictures(study, folder)
+        count = study.episode[-1] + 1
+        report: dict[str, Any] = _plain(
+            {
+                "page": str(out / "index.html"),
+                "run": name,
+                "environment": agent.config.env.id or agent.config.data.path,
+                "env_args": {key: str(value) for key, value in env_args.items()},
+                "episodes": count,
+                "return_mean": study.real.reward.sum() * study.reward_scale / count,
+                "model_steps": len(study.episode) - count,
+                "action_repeat": study.repeat,
+                "branch_points": len(study.starts),
+                "horizon": len(study.steps),
+                "headline": findings[0].title,
+                "warnings": [finding.key for finding in findings if finding.alarming],
+                "notes": notes,
+            }
+            | {each.key: {"verdict": each.verdict, **each.numbers} for each in findings}
+        )
+        source = files(__package__).joinpath("report.html").read_text("utf-8")
+        page = jinja2.Template(source, autoescape=True, undefined=jinja2.StrictUndefined).render(
+            report=report, sections=sections, typical=typical, worst=worst, simulated=simulated
+        )
+        (folder / "index.html").write_text(page, "utf-8")
+        (folder / "report.json").write_text(json.dumps(report, allow_nan=False))
+    for note in notes:
+        say(f"Note: {note}")
+    return report
+
+
+def _plain(value: Any) -> Any:
+    """As JSON can hold it: no arrays, and null for what is undefined."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {key: _plain(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_plain(each) for each in value]
+    if isinstance(value, float):
+        return float(f"{value:.6g}") if math.isfinite(value) else None
+    return value
