@@ -23,7 +23,8 @@ SMALL = {
     "behavior.actor_optimizer.rate": 2e-3,
     "behavior.critic_optimizer.rate": 2e-3,
 }
-CATEGORICAL = {"world.latent": "categorical", "world.classes": 8}
+GAUSSIAN = {"world.latent": "gaussian", "world.dynamics_weight": 0.5}
+CATEGORICAL = GAUSSIAN | {"world.latent": "categorical", "world.classes": 8}
 STATE_VALUE = {
     "behavior.value": "state",
     "behavior.horizon": 4,
@@ -55,8 +56,13 @@ def mean_return(agent, episodes=20):
 @pytest.mark.parametrize("gradient", ["dynamics", "reinforce"])
 @pytest.mark.parametrize(
     ("settings", "discrete"),
-    [({}, False), (CATEGORICAL, True), (STATE_VALUE, True), (CATEGORICAL | STATE_VALUE, False)],
-    ids=["gaussian-action", "categorical-action", "gaussian-state", "categorical-state"],
+    [
+        pytest.param({}, False, id="observed-action"),
+        pytest.param(GAUSSIAN, False, id="gaussian-action"),
+        pytest.param(CATEGORICAL, True, id="categorical-action"),
+        pytest.param(GAUSSIAN | STATE_VALUE, True, id="gaussian-state"),
+        pytest.param(CATEGORICAL | STATE_VALUE, False, id="categorical-state"),
+    ],
 )
 def test_each_latent_critic_and_gradient_learns(tmp_path, settings, discrete, gradient):
     agent = train(

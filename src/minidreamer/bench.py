@@ -52,12 +52,19 @@ def run(names: Sequence[str], device: str = "cpu") -> dict[str, dict[str, float]
 
 
 def matrix_rate(device: str) -> float:
-    """The best GFLOP/s of the BLAS library in a large float32 product."""
+    """The best GFLOP/s in a large float32 product."""
     size = 2048 if device == "cpu" else 8192
-    x = np.ones((size, size), np.float32)
-    out = np.empty_like(x)
-    call = (lambda: np.matmul(x, x, out=out)) if device == "cpu" else _cuda_product(x)
-    return 2 * size**3 / min(_times(call, seconds=1)) / 1e9
+    square = np.ones((size, size), np.float32)
+    calls = _cpu_products(square) if device == "cpu" else [_cuda_product(square)]
+    return 2 * size**3 / min(min(_times(call, seconds=1)) for call in calls) / 1e9
+
+
+def _cpu_products(square: np.ndarray) -> list[Callable[[], object]]:
+    """The compiler's own and BLAS's, since either may be the faster on a given processor."""
+    from minidreamer import Variable, jit
+
+    x, result, out = Variable(square), Variable(square), np.empty_like(square)
+    return [jit(lambda: result.assign(x @ x)), lambda: np.matmul(square, square, out=out)]
 
 
 def _cuda_product(square: np.ndarray) -> Callable[[], object]:
@@ -102,10 +109,8 @@ def measure(name: str, device: str, started: float) -> dict[str, float]:
     latent = np.zeros((config.replay.batch, learner.latent_size), np.float32)
     call: Callable[[], object]
     if name in DECISIONS:
-        actor, inputs = (
-            learner.actor(1),
-            (steps.readings[0, :1], steps.action[0, :1], latent[0, :1]),
-        )
+        actor = learner.actor(1)
+        inputs = steps.readings[0, :1], steps.action[0, :1], np.zeros(1, np.float32)
         call = lambda: actor(*inputs)  # noqa: E731
         program = actor.program
     else:

@@ -22,10 +22,8 @@ class Networks(nn.Module):
         self, latent: Tensor, readings: Tensor, previous: Tensor, first: Tensor, noise: Noise | None
     ) -> tuple[Tensor, Tensor]:
         """Take in one observation [N, ...]. Returns the action [N, A] and the new latent [N, L]."""
-        latent = self.world.observe(latent, readings[None], previous[None], first[None], noise)[0][
-            0
-        ]
-        actor = self.behavior.actor
+        latents, _ = self.world.observe(latent, readings[None], previous[None], first[None], noise)
+        actor, latent = self.behavior.actor, latents[0]
         return actor.sample(latent, noise).action if noise else actor.mode(latent), latent
 
     def imagine(self, latent: Tensor, action: Tensor) -> Tensor:
@@ -65,10 +63,8 @@ class Trainer(nn.Module):
 
         Steps where `mask` [T, B] is 0 are padding at the tail of their sequence.
         """
-        if mask is not None:
-            steps = steps._replace(
-                first=maximum(steps.first, 1 - mask)
-            )  # No transition ends there.
+        if mask is not None:  # No transition may end in padding.
+            steps = steps._replace(first=maximum(steps.first, 1 - mask))
         world_loss, latents, terms = self._world.loss(steps, latent, noise, mask)
         losses = {f"loss/{name}": term for name, term in {"world": world_loss, **terms}.items()}
         if "actor" not in self._parts:

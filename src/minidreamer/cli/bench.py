@@ -5,10 +5,7 @@ from typing import Annotated
 
 from typer import Argument
 
-from minidreamer.cli.options import (
-    AsJson,
-    Device,
-)
+from minidreamer.cli.options import AsJson, Device
 from minidreamer.cli.text import number, table
 from minidreamer.errors import UserError
 

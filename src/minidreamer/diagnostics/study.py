@@ -121,7 +121,8 @@ class Study:
     @cached_property
     def foreseen(self) -> Floats:
         """Latents [N, L], each imagined from the step before. Meaningless at first steps."""
-        return self.model.imagine(np.roll(self.latents, 1, 0), self.real.action[None])[0]
+        before = np.roll(self.latents, 1, 0)
+        return self.model.imagine(before, self.real.action[None])[0, ...]
 
     @cached_property
     def model_errors(self) -> Any:

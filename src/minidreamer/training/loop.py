@@ -37,7 +37,7 @@ def fraction_done(settings: TrainingSettings, steps: int, seconds: float) -> flo
 
 def reached_limit(settings: TrainingSettings, facts: dict[str, Any]) -> bool:
     """Whether a `latest` checkpoint with these facts leaves nothing to do."""
-    steps = facts["steps"] * facts.get("settled", True)
+    steps = facts["steps"] * facts["settled"]
     return fraction_done(settings, steps, facts["seconds"]) >= 1
 
 

@@ -168,6 +168,6 @@ class Trainer:
         self._action = state.groups["envs"]["next_action"]
         self._rng.bit_generator.state = state.facts["rng"]
         self._unlearned = state.facts["unlearned"]
-        self._owed = state.facts.get("owed", 0.0)
+        self._owed = state.facts["owed"]
         self.updates = state.facts["updates"]
         return self.collector.load(state.groups["envs"], state.facts["envs"])
