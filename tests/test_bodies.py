@@ -5,12 +5,15 @@ import mujoco
 import numpy as np
 import pytest
 
-from minidreamer import UserError
+import minidreamer
+from minidreamer import Tensor, UserError
 from minidreamer.config import EnvSettings
 from minidreamer.envs import make_env, rendering
 from minidreamer.envs.body import Body
-from minidreamer.envs.mirror import mirror
+from minidreamer.envs.mirror import anatomy_of
 from minidreamer.envs.observations import Observations
+from minidreamer.settings import WorldSettings
+from minidreamer.world.limbs import LimbEncoder
 
 
 def made(name, selection="all"):
@@ -63,7 +66,7 @@ def test_readings_are_found_in_any_order():
 @pytest.mark.parametrize("name", ["Humanoid-v4", "Humanoid-v5"])
 def test_a_mirrored_step_is_the_mirror_image_of_the_step(name):
     env, body = made(name)
-    env, model, (readings, actions) = env.unwrapped, env.unwrapped.model, mirror(body)
+    env, model, (readings, actions, *_) = env.unwrapped, env.unwrapped.model, anatomy_of(body)
     model.joint("left_knee").stiffness = model.joint("right_knee").stiffness
     model.joint("left_hip_y").armature = model.joint("right_hip_y").armature
     mujoco.mj_setConst(model, env.data)
@@ -82,10 +85,37 @@ def test_a_mirrored_step_is_the_mirror_image_of_the_step(name):
         np.testing.assert_allclose(got, expected, atol=1e-3, rtol=1e-3)
 
 
+@pytest.mark.parametrize("kind", ["limbs", "mixed_limbs"])
+def test_left_and_right_limbs_share_their_encoders(kind):
+    body, rng = made("Humanoid-v5")[1], np.random.default_rng(0)
+    anatomy = anatomy_of(body)
+    encoder = LimbEncoder(anatomy, WorldSettings(latent="gaussian", encoder=kind), rng)
+    encoder.fuse = lambda codes: codes
+
+    def codes(readings):
+        """Of the trunk, the left and right leg, and the left and right arm."""
+        return encoder(Tensor(readings[None])).numpy().reshape(5, -1)
+
+    readings = rng.standard_normal(348)
+    before = codes(readings)
+    np.testing.assert_allclose(codes(anatomy.readings(readings))[[2, 1, 4, 3]], before[1:], 1e-4)
+    readings[body.readings(part="right leg")] += 1
+    changed = (codes(readings) != before).any(1)
+    assert changed.tolist() == [False, kind == "mixed_limbs", True, False, False]
+
+
+def test_a_body_aware_agent_is_stored_whole(tmp_path):
+    settings = {"world.latent": "gaussian", "world.encoder": "limbs", "training.random_steps": 64}
+    minidreamer.train("Humanoid-v5", steps=128, settings=settings, out=tmp_path)
+    agent = minidreamer.resume(tmp_path, steps=160)
+    assert agent.interface.spec.anatomy == anatomy_of(made("Humanoid-v5")[1])
+    assert isinstance(agent.learner.networks.world.encoder, LimbEncoder)
+
+
 @pytest.mark.parametrize(("name", "selection"), [("Humanoid-v5", "0:12"), ("Hopper-v5", "all")])
 def test_what_has_no_mirror_image_is_refused(name, selection):
     with pytest.raises(UserError, match="Mirroring needs"):
-        mirror(made(name, selection)[1])
+        anatomy_of(made(name, selection)[1])
 
 
 @pytest.mark.parametrize("name", ["Humanoid-v4", "Ant-v5", "Walker2d-v5", "Reacher-v5"])

@@ -58,6 +58,8 @@ class WorldSettings(Section):
     """Width of the hidden layers."""
     layers: int = Field(2, ge=1)
     """Hidden layers of the encoder, and of the decoder."""
+    encoder: Literal["flat", "limbs", "mixed_limbs"] = "flat"
+    """For a learned latent: one network, or one for each pair of a MuJoCo body's limbs."""
     convolutions: Literal["strided", "pooled"] = "strided"
     """The image networks: PlaNet's 4×4 kernels of stride 2, or DreamerV3's 5×5 with pooling."""
     channels: tuple[PositiveInt, ...] = Field((8, 16, 32, 64), min_length=1)
@@ -103,6 +105,8 @@ class WorldSettings(Section):
     def _sizes_fit(self) -> Self:
         if self.blocks and self.deter % self.blocks:
             raise ValueError(f"deter ({self.deter}) must be a multiple of blocks ({self.blocks})")
+        if self.encoder != "flat" and self.latent == "observed":
+            raise ValueError("an observed latent has no encoder; choose gaussian or categorical")
         if self.ensemble == 1:
             raise ValueError("an ensemble of 1 cannot disagree; give 0, or 2 and more")
         return self

@@ -2,11 +2,32 @@
 
 import math
 from dataclasses import dataclass
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
 
 Array = TypeVar("Array")
 
 BRIGHTEST = 255  # of a pixel
+
+
+class Reflection(NamedTuple):
+    """Entry i of the mirror image is `signs[i]` times entry `order[i]`."""
+
+    order: list[int]
+    signs: list[float]
+
+    def __call__(self, x: Any) -> Any:
+        return x[..., self.order] * np.array(self.signs, np.float32)
+
+
+class Anatomy(NamedTuple):
+    """A body whose left side mirrors its right."""
+
+    readings: Reflection
+    actions: Reflection
+    left_limbs: list[list[int]]  # the readings of each
+    trunk: list[int]  # the readings of no paired limb
 
 
 @dataclass(frozen=True)
@@ -24,6 +45,7 @@ class Spec:
     continuous: int = 0
     discrete: tuple[int, ...] = ()
     image: tuple[int, ...] = ()
+    anatomy: Anatomy | None = None  # only where a setting asks for it
 
     @property
     def pixels(self) -> int:

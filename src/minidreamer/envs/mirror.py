@@ -1,7 +1,7 @@
 """Left and right swapped: the readings and actions of a body reflected in its x-z plane."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import mujoco
 import numpy as np
@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from minidreamer.envs.body import FREE, HINGE, POSITIONS, Body
 from minidreamer.envs.probing import PER_BODY, Source
-from minidreamer.envs.spaces import Floats
 from minidreamer.errors import UserError
+from minidreamer.spec import Anatomy, Reflection
 
 _VECTOR = (1, -1, 1)
 _SPIN = (-1, 1, -1)  # A reflection keeps the sense of a rotation only about its own normal.
@@ -23,29 +23,17 @@ _SIGNS = {
 }
 
 
-class Reflection(NamedTuple):
-    """Entry i of the mirror image is `signs[i]` times entry `order[i]`."""
-
-    order: NDArray[np.intp]
-    signs: Floats
-
-    def __call__(self, x: Floats) -> Floats:
-        return x[..., self.order] * self.signs
-
-
-class Mirror(NamedTuple):
-    readings: Reflection
-    actions: Reflection
-
-
-def mirror(body: Body) -> Mirror:
+def anatomy_of(body: Body | None) -> Anatomy:
     """For a free body of hinges whose rest pose is symmetric, as Humanoid's is.
 
     Readings of no known source stay as they are.
     """
+    if not body or body.model.jnt_type[0] != FREE or (body.model.jnt_type[1:] != HINGE).any():
+        raise UserError(
+            "Mirroring needs a MuJoCo body with a free root and only hinges. "
+            "Set world.encoder = 'flat' and replay.mirrored_share = 0."
+        )
     model, data = body.model, mujoco.MjData(body.model)
-    if model.jnt_type[0] != FREE or (model.jnt_type[1:] != HINGE).any():
-        raise UserError("Mirroring needs a body with a free root and only hinges.")
     mujoco.mj_kinematics(model, data)
     twin_bodies = _twins(data.xipos, np.equal.outer(*[_depths(model)] * 2))
     cosines = data.xaxis * _SPIN @ data.xaxis.T
@@ -68,9 +56,12 @@ def mirror(body: Body) -> Mirror:
 
     readings = [source or index for index, source in enumerate(body.sources)]
     joints = model.actuator_trnid[:, 0].tolist()
-    return Mirror(
+    paired = {index for pair in body.pairs for part in pair for index in body.readings(part=part)}
+    return Anatomy(
         _reflection(readings, [reflect(x) if isinstance(x, Source) else (x, 1) for x in readings]),
         _reflection(joints, [(twin_joints[joint], senses[joint]) for joint in joints]),
+        [limb for left, _ in body.pairs if (limb := body.readings(part=left))],
+        [index for index in range(len(readings)) if index not in paired],
     )
 
 
@@ -93,4 +84,4 @@ def _reflection(entries: Sequence[Any], images: Sequence[tuple[Any, float]]) -> 
     twins, signs = zip(*images, strict=True)
     if not set(twins) <= set(entries):
         raise UserError("Mirroring needs the readings and actions of both sides of the body.")
-    return Reflection(np.array([entries.index(x) for x in twins]), np.array(signs, np.float32))
+    return Reflection([entries.index(x) for x in twins], list(map(float, signs)))

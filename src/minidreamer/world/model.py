@@ -13,6 +13,7 @@ from minidreamer.world.cores import NORMS
 from minidreamer.world.ensemble import Ensemble
 from minidreamer.world.heads import REWARDS, StandardScale, SymlogScale, head
 from minidreamer.world.images import Vision
+from minidreamer.world.limbs import LimbEncoder
 from minidreamer.world.rssm import RSSM, LatentRSSM, ObservedRSSM
 
 
@@ -38,7 +39,11 @@ class WorldModel(nn.Module):
         else:
             embedding, latent = 0, settings.deter + settings.code_size
             if spec.numbers:
-                self.encoder = nn.MLP(spec.numbers, hidden, None, rng, norm=norm)
+                self.encoder = (
+                    LimbEncoder(spec.anatomy, settings, rng)
+                    if spec.anatomy and settings.encoder != "flat"
+                    else nn.MLP(spec.numbers, hidden, None, rng, norm=norm)
+                )
                 embedding += settings.hidden
             if spec.image:
                 self.vision = Vision(latent, spec.image, settings, rng)
