@@ -42,8 +42,7 @@ class Replay:
         self._latents = np.zeros((self.capacity, latent_size), settings.latent_dtype)
         self.latent_bytes = self._latents[0].nbytes
         self._columns = self._steps._asdict() | {"latent": self._latents}
-        self._numbers, self._anatomy = spec.numbers, spec.anatomy
-        self._unmirrored = round(settings.batch * (1 - settings.mirrored_share))
+        self._numbers = spec.numbers
         if spec.image:
             self._columns["pixels"] = np.zeros((self.capacity, spec.pixels), np.uint8)
         if settings.within_episodes:
@@ -95,14 +94,7 @@ class Replay:
         before = starts - self._streams
         latent = self._latents[before % self.capacity].astype(np.float32, copy=False)
         latent[before < self.oldest] = 0
-        steps = self.gather(slots)
-        if self._anatomy and settings.mirrored_share:
-            mirrored = np.s_[:, self._unmirrored :]
-            numbers = steps.readings[..., : self._numbers]
-            numbers[mirrored] = self._anatomy.readings(numbers[mirrored])
-            steps.action[mirrored] = self._anatomy.actions(steps.action[mirrored])
-            steps.first[0, self._unmirrored :] = 1  # The stored latent has no mirror image.
-        return Batch(steps, latent, slots, mask)
+        return Batch(self.gather(slots), latent, slots, mask)
 
     def _rewarded_steps(self, rng: np.random.Generator) -> Integers:
         """The numbers of steps that paid something, for that share of a batch."""
@@ -167,9 +159,8 @@ class Replay:
 
     def refresh(self, batch: Batch, latents: Floats) -> None:
         """Store newer latents [T, B, latent] for a batch. Call it before the next `add`."""
-        own = np.s_[:, : self._unmirrored]
-        real = ... if batch.mask is None else batch.mask[own] > 0
-        self._latents[batch.slots[own][real]] = latents[own][real]
+        real = ... if batch.mask is None else batch.mask > 0
+        self._latents[batch.slots[real]] = latents[real]
 
     def read(self, start: int) -> dict[str, NDArray[Any]]:
         """Every step from number `start` on. Use them before the replay next changes."""

@@ -106,8 +106,6 @@ class ReplaySettings(Section):
     """Share of the episodes that is never trained on, to judge the model at each evaluation."""
     rewarded_share: float = Field(0.0, ge=0, le=1)
     """Share of a batch's sequences that is placed to hold a reward other than 0."""
-    mirrored_share: float = Field(0.0, ge=0, le=1)
-    """Share of a batch's sequences in which a MuJoCo body's left and right are swapped."""
     latent_dtype: Literal["float32", "float16"] = "float32"
     """Precision of the latent state that is stored with each step."""
 
@@ -159,8 +157,8 @@ class Config(Section):
                 "train_collect_ratio and gradient_updates_per_iteration need "
                 "training.collect_steps_per_iteration; without it, set training.steps_per_update"
             )
-        if not self.data.simulator and (self.world.encoder != "flat" or self.replay.mirrored_share):
-            raise ValueError("world.encoder and replay.mirrored_share need a simulator's body")
+        if not self.data.simulator and self.world.encoder != "flat":
+            raise ValueError("world.encoder needs a simulator's body, unless it is 'flat'")
         if self.replay.held_out and not self.replay.within_episodes:
             raise ValueError("replay.held_out needs replay.within_episodes = true")
         if (behavior.curiosity or behavior.planner.disagreement) and not self.world.ensemble:

@@ -31,7 +31,7 @@ def anatomy_of(body: Body | None) -> Anatomy:
     if not body or body.model.jnt_type[0] != FREE or (body.model.jnt_type[1:] != HINGE).any():
         raise UserError(
             "Mirroring needs a MuJoCo body with a free root and only hinges. "
-            "Set world.encoder = 'flat' and replay.mirrored_share = 0."
+            "Set world.encoder = 'flat'."
         )
     model, data = body.model, mujoco.MjData(body.model)
     mujoco.mj_kinematics(model, data)

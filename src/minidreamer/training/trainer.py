@@ -44,7 +44,7 @@ class Trainer:
         self.config = config
         self.spare_env = spare_env  # for evaluation
         self.interface = Interface.of(spare_env, config.env.readings, config.env.image_size)
-        if config.world.encoder != "flat" or config.replay.mirrored_share:
+        if config.world.encoder != "flat":
             self.interface = self.interface.with_anatomy(spare_env)
         spec = self.interface.spec
         self.learner = make_learner(config, spec, config.training.device)
