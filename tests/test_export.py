@@ -125,3 +125,18 @@ def test_of_an_agent_that_plans_only_an_actor_is_exported(tmp_path, capsys):
     with pytest.raises(UserError, match="can only plan"):
         minidreamer.export(planner, tmp_path / "planner.onnx")
     assert not (tmp_path / "planner.onnx").exists()
+
+
+def test_the_exported_walker_walks(tmp_path):
+    agent = minidreamer.load("pretrained:humanoid")
+    session, env = start(minidreamer.export(agent, tmp_path / "walker.onnx")), agent.make_env()
+    distances = []
+    for seed in range(3):
+        observation, over = env.reset(seed=seed)[0], False
+        state = np.zeros(session.get_inputs()[-1].shape, np.float32)
+        while not over:
+            action, state = session.run(None, {"observation": observation, "state": state})
+            observation, _, terminated, truncated, info = env.step(action)
+            over = terminated or truncated
+        distances.append(info["x_position"])
+    assert np.mean(distances) > 30

@@ -12,9 +12,10 @@ import tomli_w
 from PIL import Image, ImageSequence
 
 import minidreamer
-from minidreamer.diagnostics import comparison
+from minidreamer.diagnostics import accuracy, comparison
 from minidreamer.diagnostics.curves import training
 from minidreamer.diagnostics.files import report_folder
+from minidreamer.diagnostics.report import make_study
 from minidreamer.diagnostics.statistics import margin
 from minidreamer.envs import rendering
 from pictures import SMALL_IMAGES
@@ -196,3 +197,10 @@ def test_compare_finds_runs_at_any_depth_and_groups_their_seeds(tmp_path, monkey
     assert re.search(rf"env.args.kind={re.escape(ODD_NAMES[1])} +2 +65 +± 317.6\n", out), out
     assert re.search(r"env.args.kind=plain +1 +70 +-\n", out)
     assert minidreamer.compare(["sweep"]).figure.name == "compare-2.png"
+
+
+def test_the_shipped_walker_walks_and_its_model_foresees_twelve_steps():
+    agent = minidreamer.load("pretrained:humanoid")
+    assert minidreamer.evaluate(agent, episodes=3)["distance_mean"] > 30
+    groups = accuracy.by_group(make_study(agent, {})).numbers["groups"]
+    assert max(groups[name]["against_no_change"] for name in ("positions", "velocities")) < 0.5

@@ -158,7 +158,7 @@ class BehaviorSettings(Section):
     """Least standard deviation of a continuous action; the most is 1."""
     unimix: float = Field(0.0, ge=0, lt=1)
     """Share of a discrete action's probability that is spread evenly."""
-    entropy_weight: float = Field(0.1, ge=0)
+    entropy_weight: float = Field(0.01, ge=0)
     """Weight of the actor's entropy, or its first value if `target_std` is set."""
     target_std: float = Field(0.15, ge=0, lt=1)
     """The entropy weight adapts to keep this much noise in each action; 0 holds it fixed."""
