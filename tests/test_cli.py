@@ -58,7 +58,7 @@ def test_check_describes_an_environment(capsys):
         r"Actions +action: Box\(-2.0, 2.0",
         r"Episodes +of (\d+), \1 terminated and 0 were truncated; mean length 9",
         r"Random policy +return -\d",
-        r"Memory +22.8 kB",  # 300 steps of 3 readings, 1 action, 3 scalars and 12 latents
+        r"Memory +21.6 kB",  # 300 steps of 3 readings, 1 action, 3 scalars and 11 latents
         r"Time .* in 20.0 minutes",
     ):
         assert re.search(finding, report), report

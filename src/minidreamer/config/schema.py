@@ -61,7 +61,7 @@ class TrainingSettings(Section):
     """Seed of the weights, the exploration, the batches and the training episodes."""
     device: Literal["cpu", "cuda"] = "cpu"
     """Where updates run."""
-    random_steps: int = Field(5000, ge=0)
+    random_steps: int = Field(1000, ge=0)
     """Agent steps of uniformly random actions before learning starts."""
     random_share: float = Field(0.0, ge=0, le=1)
     """Share of the later actions that are uniformly random too."""

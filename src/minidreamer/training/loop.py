@@ -116,6 +116,8 @@ class Loop:
                 say(f"Finished at step {self._steps:,}. {self._verdict()}")
 
     def _verdict(self) -> str:
+        if not self._trainer.updates:
+            return "Nothing was learned: the run ended within training.random_steps."
         return f"The best evaluation had a return of {self._best_score:,.2f}."
 
     def _advance(self, display: Display) -> None:
