@@ -26,7 +26,9 @@ _METRICS = {
     "held_out/error": "held-out error",
 }
 # Runs that differ only in these are seeds of one setting.
-_INCIDENTAL = {"training.seed", "training.steps", "training.minutes", "env.path"}
+_INCIDENTAL = {"env.path"} | {
+    f"training.{key}" for key in ("seed", "steps", "minutes", "log_seconds", "save_seconds")
+}
 _MOST_BINS = 40
 
 

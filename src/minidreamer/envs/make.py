@@ -13,7 +13,7 @@ from typing import Any, Self
 
 import gymnasium
 
-from minidreamer.config import EnvSettings, Table, preset_names
+from minidreamer.config import EnvSettings, Table, preset_names, read_preset
 from minidreamer.envs.images import is_image
 from minidreamer.envs.spaces import leaves
 from minidreamer.errors import UserError
@@ -65,9 +65,10 @@ def make_env(settings: EnvSettings, factory: EnvFactory | None = None) -> Env:
     except UserError:
         raise
     except gymnasium.error.UnregisteredEnv as error:
+        tasks = [name for name in preset_names() if "id" in read_preset(name).get("env", {})]
         raise UserError(
             f"Unknown environment {settings.id!r}. {error}\n"
-            f"Give a Gymnasium id, module:callable, or a preset ({', '.join(preset_names())})."
+            f"Give a Gymnasium id, module:callable, or a preset ({', '.join(tasks)})."
         ) from None
     except Exception as error:
         raise EnvFailure.raised(f"Could not make {settings.id}", error) from error
