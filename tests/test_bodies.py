@@ -49,7 +49,6 @@ def test_a_humanoids_readings_are_found_and_grouped(name, blocks):
     assert body.readings("qpos", part="root") == [0, 1, 2, 3, 4]
     assert body.readings("qpos", "qvel", part="left arm") == [19, 20, 21, 42, 43, 44]
     assert len(body.readings(part="right leg")) == 3 * 4 + 3 * 22  # 4 joints and 3 bodies
-    assert (body.actions("torso"), body.actions("left leg")) == ([0, 1, 2], [7, 8, 9, 10])
     assert body.pairs == [("left leg", "right leg"), ("left arm", "right arm")]
     names = [body.name(body.sources[index]) for index in (0, 5, 27, 44)]
     assert names == ["root height", "abdomen_z", "root yaw velocity", "left_elbow velocity"]

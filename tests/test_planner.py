@@ -25,7 +25,7 @@ class KnownWorld:
     """A latent is the sum of all actions so far, then the last action."""
 
     def __init__(self, spec, reward, continues=None, disagreement=None):
-        self.spec, self.rssm, self.reward, self.disagreement = spec, self, reward, disagreement
+        self.spec, self.rssm, self.payoff, self.disagreement = spec, self, reward, disagreement
         self.continues = continues or (lambda x: full(x.shape[:-1], 1))
         self.actions = []
 
@@ -45,7 +45,7 @@ def decide(world, start=None, actor=None, value=None, compiled=False, **settings
     behavior = SimpleNamespace(
         settings=SimpleNamespace(discount=0.99),
         actor=SimpleNamespace(sample=lambda x, _: SimpleNamespace(action=actor(x))),
-        critic=SimpleNamespace(value=lambda x, _: value(x)),
+        critic=SimpleNamespace(value=lambda x, _, *actions: value(x, *actions)),
     )
     planner, generator = PlannerSettings(**{"horizon": 4} | settings), Generator(0)
 
@@ -94,6 +94,17 @@ def test_the_critic_sees_past_the_horizon():
     world = KnownWorld(Spec(1, 0, (2,)), lambda x: x[..., 2])
     assert decide(world).argmax() == 0
     assert decide(world, value=lambda x: 2 * x[..., 1], critic=True).argmax() == 1
+
+
+@pytest.mark.parametrize(("mix", "choice"), [(0.7, 0), (0.6, 1)])
+def test_mix_weighs_the_model_against_the_critic(mix, choice):
+    """The model pays 1 for action 0, and the critic 2 for action 1: they tie at 2 / 3."""
+    world = KnownWorld(Spec(1, 0, (2,)), lambda x: x[..., 2])
+
+    def value(x, actions=None):
+        return 0 * x[..., 0] if actions is None else 2 * actions[..., 1]
+
+    assert decide(world, value=value, critic=True, horizon=1, mix=mix).argmax() == choice
 
 
 @pytest.mark.parametrize(("weight", "choice"), [(1, 2), (-1, 1)])
@@ -166,7 +177,7 @@ def test_a_planner_alone_learns_a_continuous_task(tmp_path):
 
 def test_the_fourrooms_agent_learns_from_pixels_by_actor_planner_and_both(tmp_path):
     settings = SMALL_IMAGES | {"world.latent": "categorical", "world.deter": 16, "world.hidden": 32}
-    settings |= {"world.stoch": 4, "world.classes": 4, "behavior.horizon": 2, "replay.length": 4}
+    settings |= {"world.stoch": 4, "world.classes": 4, "world.patch": 2, "replay.length": 4}
     settings |= {"behavior.actor": [16], "behavior.critic": [16], "behavior.discount": 0.5}
     settings |= {"behavior.actor_optimizer.rate": 3e-3, "behavior.planner.horizon": 2}
     settings |= {"training.random_steps": 200, "training.eval_episodes": 1}
@@ -184,6 +195,10 @@ def test_the_fourrooms_agent_learns_from_pixels_by_actor_planner_and_both(tmp_pa
         ({"behavior.actor_critic": False}, "needs a planner.horizon"),
         ({"behavior.planner.candidates": 8}, "cannot exceed candidates"),
         ({"behavior.planner.disagreement": -1}, "need a world.ensemble"),
+        ({"behavior.planner.mix": 0.5}, "needs critic = true"),
+        ({"replay.novelty": 0.1}, "goes with a world.bonus_weight"),
+        ({"world.patch": 4, "world.convolutions": "pooled"}, "needs convolutions = 'strided'"),
+        ({"world.patch": 16}, "image_size must be a multiple of 128"),
         ({"replay.held_out": 0.2}, "needs replay.within_episodes"),
         ({"training.train_collect_ratio": 2}, "need training.collect_steps_per_iteration"),
         ({"training.collect_steps_per_iteration": 9, "env.count": 2}, "needs env.count = 1"),

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from minidreamer.config import ReplaySettings
 from minidreamer.errors import UserError
+from minidreamer.novelty import MEMORY, Novelty
 from minidreamer.spec import Spec, Steps
 
 Floats = NDArray[np.float32]
@@ -20,12 +21,13 @@ class Batch(NamedTuple):
     latent: Floats  # [B, latent], of the step before the first
     slots: Integers  # [T, B], where the steps lie in the ring
     mask: Floats | None  # [T, B], 0 at padding; None if sequences run across episode ends
+    bonus: Floats | None  # [T, B], the reward for novelty, if any is paid
 
 
 def step_bytes(settings: ReplaySettings, spec: Spec, latent_size: int) -> int:
     latent_bytes = np.dtype(settings.latent_dtype).itemsize * latent_size
-    episode_bytes = 8 * settings.within_episodes
-    return 4 * (spec.numbers + spec.actions + 3) + spec.pixels + latent_bytes + episode_bytes
+    tag_bytes = 8 * settings.within_episodes + 4 * settings.pays_bonus
+    return 4 * (spec.numbers + spec.actions + 3) + spec.pixels + latent_bytes + tag_bytes
 
 
 class Replay:
@@ -47,6 +49,9 @@ class Replay:
             self._columns["pixels"] = np.zeros((self.capacity, spec.pixels), np.uint8)
         if settings.within_episodes:
             self._columns["episode"] = self._episodes = np.zeros(self.capacity, np.int64)
+        self._novelty = Novelty(settings) if settings.pays_bonus else None
+        if self._novelty:
+            self._columns["sight"] = self._sights = np.zeros(self.capacity, np.int32)
 
     @property
     def oldest(self) -> int:
@@ -68,9 +73,27 @@ class Replay:
             before = self._episodes[np.arange(start - self._streams, start)]
             fresh = before.max() + steps.first.cumsum(dtype=int)
             values["episode"] = np.where(steps.first, fresh, before)
+        if self._novelty:
+            back = np.arange(1, min(MEMORY, self.capacity // self._streams) + 1)[:, None]
+            earlier = np.arange(start, slots.stop) - self._streams * back
+            starts = np.vstack([steps.first, self._steps.first[earlier[:-1]]]) > 0
+            values["sight"] = self._novelty.sights(steps.readings, self._sights[earlier], starts)
+        self._store(slots, values)
+        self.added += self._streams
+
+    def _store(self, slots: slice | Integers, values: dict[str, NDArray[Any]]) -> None:
+        if self._novelty:
+            self._novelty.count(self._sights[slots], -1)
+            self._novelty.count(values["sight"], 1)
         for name, column in self._columns.items():
             column[slots] = values[name]
-        self.added += self._streams
+
+    @property
+    def latest_bonus(self) -> Floats | float:
+        """[N], of the steps that were last added."""
+        if not self._novelty:
+            return 0.0
+        return self._novelty.bonus(self._sights[self._slots(self.added - self._streams)])
 
     def sample(self, rng: np.random.Generator) -> Batch:
         """Sequences that run across episode ends, or `within_episodes` are padded at the tail."""
@@ -94,7 +117,8 @@ class Replay:
         before = starts - self._streams
         latent = self._latents[before % self.capacity].astype(np.float32, copy=False)
         latent[before < self.oldest] = 0
-        return Batch(self.gather(slots), latent, slots, mask)
+        bonus = self._novelty.bonus(self._sights[slots]) if self._novelty else None
+        return Batch(self.gather(slots), latent, slots, mask, bonus)
 
     def _rewarded_steps(self, rng: np.random.Generator) -> Integers:
         """The numbers of steps that paid something, for that share of a batch."""
@@ -170,9 +194,7 @@ class Replay:
     def write(self, start: int, columns: dict[str, NDArray[Any]]) -> None:
         """Put back what `read` gave. Later steps must be written later."""
         self.added = start + len(columns["reward"])
-        slots = self._slots(start)
-        for name, column in self._columns.items():
-            column[slots] = columns[name]
+        self._store(self._slots(start), columns)
 
     def _slots(self, start: int) -> slice | Integers:
         """Of the steps from `start` on: a slice, which copies nothing, unless they wrap."""

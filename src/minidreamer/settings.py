@@ -64,6 +64,8 @@ class WorldSettings(Section):
     """The image networks: PlaNet's 4×4 kernels of stride 2, or DreamerV3's 5×5 with pooling."""
     channels: tuple[PositiveInt, ...] = Field((8, 16, 32, 64), min_length=1)
     """Channels of the image encoder's layers, each of which halves the image's side."""
+    patch: int = Field(0, ge=0)
+    """Above 0, the first `strided` layer takes whole squares of this side, which is far cheaper."""
     prior_layers: int = Field(2, ge=0)
     """Hidden layers of the prior."""
     head_layers: int = Field(1, ge=0)
@@ -88,6 +90,8 @@ class WorldSettings(Section):
     """Weight of the squared error, summed over pixels that run from 0 to 1."""
     reward_weight: float = Field(1.0, ge=0)
     """Weight of the reward loss."""
+    bonus_weight: float = Field(0.0, ge=0)
+    """Above 0, the weight of a head that foresees `replay.novelty` and `replay.boredom`."""
     continue_weight: float = Field(1.0, ge=0)
     """Weight of the continue loss."""
     dynamics_weight: float = Field(5.0, ge=0)
@@ -101,8 +105,15 @@ class WorldSettings(Section):
         """Numbers in a learned stochastic latent."""
         return self.stoch * (self.classes if self.latent == "categorical" else 1)
 
+    @property
+    def shrink(self) -> int:
+        """How many times shorter an image's side is after the encoder's layers."""
+        return (self.patch or 2) << (len(self.channels) - 1)
+
     @model_validator(mode="after")
     def _sizes_fit(self) -> Self:
+        if self.patch and self.convolutions != "strided":
+            raise ValueError("patch needs convolutions = 'strided'")
         if self.blocks and self.deter % self.blocks:
             raise ValueError(f"deter ({self.deter}) must be a multiple of blocks ({self.blocks})")
         if self.encoder != "flat" and self.latent == "observed":
@@ -125,6 +136,8 @@ class PlannerSettings(Section):
     """Candidates of the first round that the actor proposes."""
     critic: bool = False
     """Whether the critic's value of its last state counts toward a sequence's score."""
+    mix: float = Field(1.0, ge=0, le=1)
+    """λ of a sequence's score: below 1, the critic's value of each step stands in for the model."""
     disagreement: float = 0.0
     """Reward per standard deviation of disagreement. Above 0, it applies only while exploring."""
 
@@ -132,6 +145,8 @@ class PlannerSettings(Section):
     def _candidates_suffice(self) -> Self:
         if max(self.elites, self.from_actor) > self.candidates:
             raise ValueError(f"elites and from_actor cannot exceed candidates ({self.candidates})")
+        if self.mix < 1 and not self.critic:
+            raise ValueError("mix below 1 needs critic = true")
         return self
 
 

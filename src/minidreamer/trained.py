@@ -92,7 +92,7 @@ class Agent:
     def using(self, chooser: Literal["actor", "planner"]) -> Self:
         """The same weights, acting by the actor alone or by the planner alone."""
         behavior = self.config.behavior
-        alone = {"actor": {"horizon": 0}, "planner": {"from_actor": 0, "critic": False}}
+        alone = {"actor": {"horizon": 0}, "planner": {"from_actor": 0, "critic": False, "mix": 1}}
         has = {"actor": behavior.actor_critic, "planner": behavior.planner.horizon}
         if not has.get(chooser):
             choices = " or ".join(repr(name) for name, present in has.items() if present)

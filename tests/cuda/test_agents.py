@@ -50,7 +50,8 @@ def schedules(preset):
         return action, latent
 
     acting = jit(act).plan(latent, steps.readings[0], steps.action[0], steps.first[0])
-    return Schedule(jit(trainer.update).plan(steps, latent)), Schedule(acting)
+    bonus = steps.reward if config.replay.pays_bonus else None
+    return Schedule(jit(trainer.update).plan(steps, latent, None, bonus)), Schedule(acting)
 
 
 def module(*schedules):

@@ -29,22 +29,12 @@ class Foresight:
                 return plan(world, behavior, planner, latent, Noise(Tensor(0), Tensor(0)))
             return behavior.actor.mode(latent)
 
+        self.observe, self.imagine = learner.observe_all, learner.imagine_all
         self._choose = _batched(choose)
         self.decode = _batched(world.decode)
         self.rewards = _batched(world.reward)
         self.continues = _batched(lambda x: world.continues(x).clip(0, 1))
         self._values = _batched(lambda x: behavior.critic.value(x, behavior.actor))
-
-    def observe(self, readings: Array, actions: Array, first: Array) -> Array:
-        """Real steps [T, B, ...] -> latents [T, B, L]."""
-        latents = [np.zeros((first.shape[1], self._learner.latent_size), np.float32)]
-        for step in zip(readings, actions, first, strict=True):
-            latents.append(self._learner.observe(latents[-1], *step))
-        return np.stack(latents[1:])
-
-    def imagine(self, latents: Array, actions: Array) -> Array:
-        """From latents [B, L] under actions [H, B, A] -> latents [H, B, L]."""
-        return np.stack([latents := self._learner.imagine(latents, each) for each in actions])
 
     def dream(self, latents: Array, steps: int) -> Array:
         """From latents [B, L], with the policy acting on what it imagines -> [steps, B, L]."""

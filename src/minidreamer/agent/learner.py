@@ -73,29 +73,38 @@ class Learner:
             critic.seen.assign(np.array(self._extremes))
 
     def start_update(
-        self, steps: Steps[Array], latent: Array, mask: Array | None = None
+        self,
+        steps: Steps[Array],
+        latent: Array,
+        mask: Array | None = None,
+        bonus: Array | None = None,
     ) -> Pending:
         """Begin to learn from steps [T, B, ...], given the latent [B, L] of the step before.
 
-        If the sequences are padded, `mask` [T, B] is 1 at the real steps.
+        If the sequences are padded, `mask` [T, B] is 1 at the real steps. `bonus` [T, B] is the
+        reward for novelty.
         """
-        program = self.update_program(steps, latent, mask)
-        program.start((*steps, latent) if mask is None else (*steps, latent, mask))
+        program = self.update_program(steps, latent, mask, bonus)
+        program.start((*steps, latent, *(x for x in (mask, bonus) if x is not None)))
         return Pending(program, self._metric_names)
 
     def update_program(
-        self, steps: Steps[Array], latent: Array, mask: Array | None = None
+        self,
+        steps: Steps[Array],
+        latent: Array,
+        mask: Array | None = None,
+        bonus: Array | None = None,
     ) -> Program:
-        key = (*steps.reward.shape, mask is None)
+        key = (*steps.reward.shape, mask is None, bonus is None)
         if key not in self._programs:
             _ = self.trainer  # its variables cannot be made while tracing
-            self._programs[key] = jit(self._update, self.device).program(steps, latent, mask)
+            self._programs[key] = jit(self._update, self.device).program(steps, latent, mask, bonus)
         return self._programs[key]
 
     def _update(
-        self, steps: Steps[Tensor], latent: Tensor, mask: Tensor | None
+        self, steps: Steps[Tensor], latent: Tensor, mask: Tensor | None, bonus: Tensor | None
     ) -> tuple[Tensor, Tensor]:
-        latents, metrics = self.trainer.update(steps, latent, mask)
+        latents, metrics = self.trainer.update(steps, latent, mask, bonus)
         self._metric_names = list(metrics)
         return latents, stack(list(metrics.values()))
 
@@ -104,19 +113,23 @@ class Learner:
 
         Returns readings [B, H, R], rewards [B, H] and chances of going on [B, H].
         """
-        count = len(readings)
-        latent = np.zeros((count, self.latent_size), np.float32)
-        previous = np.concatenate([np.zeros((count, 1, self.spec.actions)), actions], 1)
-        for t in range(readings.shape[1]):
-            latent = self.observe(
-                latent, readings[:, t], previous[:, t], np.full(count, t == 0, np.float32)
-            )
-        predictions = []
-        for t in range(future.shape[1]):
-            latent = self.imagine(latent, future[:, t])
-            predictions.append(self.interpret(latent))
+        previous = np.pad(actions, [(0, 0), (1, 0), (0, 0)]).swapaxes(0, 1)
+        first = np.zeros(previous.shape[:2], np.float32)
+        first[0] = 1
+        seen = self.observe_all(readings.swapaxes(0, 1), previous, first)
+        predictions = map(self.interpret, self.imagine_all(seen[-1], future.swapaxes(0, 1)))
         observations, rewards, continues = (np.stack(x, 1) for x in zip(*predictions, strict=True))
         return observations, rewards, continues
+
+    def observe_all(self, readings: Array, actions: Array, first: Array) -> Array:
+        """Real steps [T, B, ...] -> latents [T, B, L]."""
+        latent = np.zeros((first.shape[1], self.latent_size), np.float32)
+        steps = zip(readings, actions, first, strict=True)
+        return np.stack([latent := self.observe(latent, *step) for step in steps])
+
+    def imagine_all(self, latent: Array, actions: Array) -> Array:
+        """From latents [B, L] under actions [H, B, A] -> latents [H, B, L]."""
+        return np.stack([latent := self.imagine(latent, action) for action in actions])
 
     def observe(self, latent: Array, readings: Array, previous: Array, first: Array) -> Array:
         """The likeliest latent [N, L] after one more real step."""

@@ -57,18 +57,26 @@ class Trainer(nn.Module):
         return sum(p.size for part in self._parts.values() for p in part.parameters())
 
     def gradients(
-        self, steps: Steps[Tensor], latent: Tensor, noise: Noise, mask: Tensor | None = None
+        self,
+        steps: Steps[Tensor],
+        latent: Tensor,
+        noise: Noise,
+        mask: Tensor | None = None,
+        bonus: Tensor | None = None,
     ) -> tuple[dict[str, list[Tensor]], Tensor, dict[str, Tensor]]:
         """Each part's gradients on steps [T, B, ...], the steps' latents, and metrics.
 
-        Steps where `mask` [T, B] is 0 are padding at the tail of their sequence.
+        Steps where `mask` [T, B] is 0 are padding at the tail of their sequence. A `bonus` [T, B]
+        counts as reward for the actor and critic, and the world model learns it apart.
         """
         if mask is not None:  # No transition may end in padding.
             steps = steps._replace(first=maximum(steps.first, 1 - mask))
-        world_loss, latents, terms = self._world.loss(steps, latent, noise, mask)
+        world_loss, latents, terms = self._world.loss(steps, latent, noise, mask, bonus)
         losses = {f"loss/{name}": term for name, term in {"world": world_loss, **terms}.items()}
         if "actor" not in self._parts:
             return {"world": grad(world_loss, self._world.parameters())}, latents, losses
+        if bonus is not None:
+            steps = steps._replace(reward=steps.reward + bonus)
         # Dreams that would start from padding start from their sequence's first step.
         real = latents if mask is None else where(mask[..., None], latents, latents[:1])
         actor_loss, critic_loss, metrics = self._behavior.loss(self._world, steps, real, noise)
@@ -82,9 +90,14 @@ class Trainer(nn.Module):
         return gradients, latents, metrics | losses
 
     def update(
-        self, steps: Steps[Tensor], latent: Tensor, mask: Tensor | None = None
+        self,
+        steps: Steps[Tensor],
+        latent: Tensor,
+        mask: Tensor | None = None,
+        bonus: Tensor | None = None,
     ) -> tuple[Tensor, dict[str, Tensor]]:
-        gradients, latents, metrics = self.gradients(steps, latent, self._generator.next(), mask)
+        noise = self._generator.next()
+        gradients, latents, metrics = self.gradients(steps, latent, noise, mask, bonus)
         norms = {name: self.optimizers[name].step(g) for name, g in gradients.items()}
         if "critic" in self._parts:
             self._behavior.critic.update_slow()

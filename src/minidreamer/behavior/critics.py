@@ -9,7 +9,12 @@ from minidreamer.autograd import Noise, Tensor, Variable, concat, full, maximum,
 from minidreamer.autograd import stop_gradient as sg
 from minidreamer.behavior.actor import Actor
 from minidreamer.behavior.dream import Dream, Verdict
-from minidreamer.behavior.returns import lambda_returns, replay_returns, running_product
+from minidreamer.behavior.returns import (
+    lambda_returns,
+    mixed_return,
+    replay_returns,
+    running_product,
+)
 from minidreamer.settings import BehaviorSettings
 from minidreamer.spec import Steps
 
@@ -70,7 +75,7 @@ class StateCritic(Critic):
             losses["replay_critic"] = (self._errors(latents[:-1], targets) * within).mean()
         return Verdict(returns, values[:-1], weights, scale), losses
 
-    def value(self, latents: Tensor, actor: Actor) -> Tensor:
+    def value(self, latents: Tensor, actor: Actor, actions: Tensor | None = None) -> Tensor:
         return nn.TwoHot(self.fast[0](latents)).mean
 
     def _errors(self, latents: Tensor, targets: Tensor) -> Tensor:
@@ -99,18 +104,19 @@ class ActionCritic(Critic):
 
         choices = dream.stacked(len(dream.choices))
         values = self._value(self.fast, dream.latents, choices.action)
-        returns = values[:1]
+        returns = values
         if len(values) > 1:
-            mix = full(values[1:].shape, self.settings.mix)
-            imagined = lambda_returns(dream.rewards[1:], dream.discounts[1:], values[1:], mix)
-            returns += self.settings.mix * (imagined[:1] - returns)
+            returns = mixed_return(
+                dream.rewards[1:], dream.discounts[1:], values, self.settings.mix
+            )
         baseline = self._value(self.fast, dream.latents[:1], choices.centre[:1])
         scale = (self.bounds[1] - self.bounds[0]) / 100
         verdict = Verdict(returns, baseline, full(returns.shape, 1), scale)
         return verdict, {"critic": (errors * within).mean()}
 
-    def value(self, latents: Tensor, actor: Actor) -> Tensor:
-        return self._value(self.fast, latents, actor.mode(latents))
+    def value(self, latents: Tensor, actor: Actor, actions: Tensor | None = None) -> Tensor:
+        """Of taking `actions`, or else the actor's likeliest."""
+        return self._value(self.fast, latents, actor.mode(latents) if actions is None else actions)
 
     def _move_bins(self) -> None:
         """Follow real returns and never the critic's own, which could push the bins forever."""

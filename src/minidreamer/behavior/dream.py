@@ -41,4 +41,4 @@ def dream(
 
     latents = world.rssm.imagine(world.rssm.state(starts), policy, horizon, noise)
     policy(latents[-1])
-    return Dream(latents, choices, world.reward(latents), world.continues(latents) * discount)
+    return Dream(latents, choices, world.payoff(latents), world.continues(latents) * discount)

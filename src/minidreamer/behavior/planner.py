@@ -7,7 +7,7 @@ import numpy as np
 from minidreamer import nn
 from minidreamer.autograd import Noise, Tensor, concat, full, stack, where
 from minidreamer.behavior.actor_critic import ActorCritic
-from minidreamer.behavior.returns import lambda_returns
+from minidreamer.behavior.returns import mixed_return
 from minidreamer.settings import PlannerSettings
 from minidreamer.spec import Spec
 from minidreamer.world import WorldModel
@@ -32,7 +32,7 @@ def plan(
         drawn = _draw(spec, mean.broadcast_to(shape), std.broadcast_to(shape), noise)
         seeded = settings.from_actor * count if number == 0 else 0
         actions, latents = _roll_out(world, behavior, starts, drawn, seeded, noise)
-        scores = _score(world, behavior, settings, latents).reshape(-1, count)
+        scores = _score(world, behavior, settings, latents, actions).reshape(-1, count)
         ranks = _ranks(scores.T).T[..., None]  # [C, N, 1]
 
         top = scores.max(0)[:, None]
@@ -65,8 +65,8 @@ def _roll_out(
 ) -> tuple[Tensor, Tensor]:
     """Follow `drawn` [H, C, N, A], except that the actor drives the first `seeded` rows.
 
-    Returns the actions taken, and the latents [H, C * N, L] that they lead to. The prior gives its
-    likeliest state, so that the same candidates always rank the same.
+    Returns the actions taken, and the latents [H + 1, C * N, L] along the way. The prior gives
+    its likeliest state, so that the same candidates always rank the same.
     """
     taken: list[Tensor] = []
 
@@ -79,20 +79,28 @@ def _roll_out(
         return action
 
     latents = world.rssm.imagine(world.rssm.state(starts), policy, len(drawn), None)
-    return stack(taken).reshape(*drawn.shape), latents[1:]
+    return stack(taken).reshape(*drawn.shape), latents
 
 
 def _score(
-    world: WorldModel, behavior: ActorCritic, settings: PlannerSettings, latents: Tensor
+    world: WorldModel,
+    behavior: ActorCritic,
+    settings: PlannerSettings,
+    latents: Tensor,
+    actions: Tensor,
 ) -> Tensor:
-    """Discounted returns [M] along latents [H, M, L]. Nothing counts after a predicted end."""
-    rewards = world.reward(latents)
+    """Discounted returns [M] along latents [H + 1, M, L]. Nothing counts after an end."""
+    rewards = world.payoff(latents[1:])
     if settings.disagreement:
-        rewards += settings.disagreement * world.disagreement(latents)
-    discounts = world.continues(latents).clip(0, 1) * behavior.settings.discount
-    last = behavior.critic.value(latents[-1], behavior.actor) if settings.critic else full((), 0)
-    values, mix = last.broadcast_to(rewards.shape), full(rewards.shape, 1)
-    return lambda_returns(rewards, discounts, values, mix)[0]
+        rewards += settings.disagreement * world.disagreement(latents[1:])
+    discounts = world.continues(latents[1:]).clip(0, 1) * behavior.settings.discount
+    on_the_way, at_the_end = full(rewards.shape, 0), full(rewards[:1].shape, 0)
+    if settings.critic:
+        at_the_end = behavior.critic.value(latents[-1:], behavior.actor)
+    if settings.mix < 1:
+        taken = actions.reshape(*rewards.shape, -1)
+        on_the_way = behavior.critic.value(latents[:-1], behavior.actor, taken)
+    return mixed_return(rewards, discounts, concat([on_the_way, at_the_end]), settings.mix)[0]
 
 
 def _ranks(scores: Tensor) -> Tensor:

@@ -3,7 +3,7 @@
 import itertools
 import operator
 
-from minidreamer.autograd import Tensor, stack
+from minidreamer.autograd import Tensor, full, stack
 
 
 def lambda_returns(rewards: Tensor, discounts: Tensor, values: Tensor, mix: Tensor) -> Tensor:
@@ -17,6 +17,12 @@ def lambda_returns(rewards: Tensor, discounts: Tensor, values: Tensor, mix: Tens
     ):
         returns.append(reward + discount * (value + weight * (returns[-1] - value)))
     return stack(returns[:0:-1])
+
+
+def mixed_return(rewards: Tensor, discounts: Tensor, values: Tensor, mix: float) -> Tensor:
+    """The first λ-return [1, N] of steps [H, N], mixed with the first of `values` [H + 1, N]."""
+    later = lambda_returns(rewards, discounts, values[1:], full(rewards.shape, mix))
+    return values[:1] + mix * (later[:1] - values[:1])
 
 
 def replay_returns(

@@ -106,8 +106,16 @@ class ReplaySettings(Section):
     """Share of the episodes that is never trained on, to judge the model at each evaluation."""
     rewarded_share: float = Field(0.0, ge=0, le=1)
     """Share of a batch's sequences that is placed to hold a reward other than 0."""
+    novelty: float = Field(0.0, ge=0)
+    """Bonus for an observation that is new to its episode, divided by √(episodes that saw it)."""
+    boredom: float = Field(0.0, ge=0)
+    """Penalty for an observation that its episode has seen before."""
     latent_dtype: Literal["float32", "float16"] = "float32"
     """Precision of the latent state that is stored with each step."""
+
+    @property
+    def pays_bonus(self) -> bool:
+        return bool(self.novelty or self.boredom)
 
 
 class DataSettings(Section):
@@ -140,7 +148,7 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _image_halves(self) -> Self:
-        if self.env.image_size % (shrink := 2 ** len(self.world.channels)):
+        if self.env.image_size % (shrink := self.world.shrink):
             raise ValueError(f"env.image_size must be a multiple of {shrink}, for world.channels")
         return self
 
@@ -161,6 +169,8 @@ class Config(Section):
             raise ValueError("world.encoder needs a simulator's body, unless it is 'flat'")
         if self.replay.held_out and not self.replay.within_episodes:
             raise ValueError("replay.held_out needs replay.within_episodes = true")
+        if self.replay.pays_bonus != bool(self.world.bonus_weight):
+            raise ValueError("replay.novelty or replay.boredom goes with a world.bonus_weight")
         if (behavior.curiosity or behavior.planner.disagreement) and not self.world.ensemble:
             raise ValueError("behavior.curiosity and planner.disagreement need a world.ensemble")
         return self

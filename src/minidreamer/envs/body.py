@@ -48,12 +48,6 @@ class Body:
             and part in (None, self._part_of(source))
         ]
 
-    def actions(self, part: str) -> list[int]:
-        """The actuators on a part's joints."""
-        on_joint = self.model.actuator_trntype == mujoco.mjtTrn.mjTRN_JOINT
-        joints = self.model.actuator_trnid[:, 0]
-        return [int(i) for i in np.flatnonzero(on_joint) if self._joint_part(joints[i]) == part]
-
     @property
     def parts(self) -> list[str]:
         return list(dict.fromkeys(["root", *self._body_parts[1:]]))

@@ -145,8 +145,7 @@ def _fill(trainer: Trainer, logged: Dataset) -> None:
         steps = as_steps([rows[at % len(rows)] for at in range(t, needed, length)], trainer)
         if not t:
             steps.first[:], steps.action[:], steps.reward[:] = 1, 0, 0
-        trainer.learner.track(steps)
-        replay.add(steps, actor.watch(steps.readings, steps.action, steps.first))
+        trainer.store(steps, actor.watch(steps.readings, steps.action, steps.first))
 
 
 def rows_of(episodes: Iterable[Episode]) -> list[_Row]:

@@ -113,7 +113,6 @@ class Trainer:
 
     def _take_in(self, steps: Steps[Floats], at_random: bool) -> None:
         """Store the steps that were just collected, and choose the next actions."""
-        self.learner.track(steps)
         seen, count = (steps.readings, steps.action, steps.first), len(self._action)
         if at_random:
             latent = self._actor.watch(*seen)
@@ -123,7 +122,12 @@ class Trainer:
             if share := self.config.training.random_share:
                 random = self._rng.random(count) < share
                 self._action[random] = self.interface.actions.random(random.sum(), self._rng)
+        self.store(steps, latent)
+
+    def store(self, steps: Steps[Floats], latent: Floats) -> None:
+        """One step [N, ...] of every stream."""
         self.replay.add(steps, latent)
+        self.learner.track(steps._replace(reward=steps.reward + self.replay.latest_bonus))
 
     def update(self) -> None:
         with self._updating():
@@ -133,7 +137,7 @@ class Trainer:
     def _updating(self) -> Iterator[None]:
         """One update, which native threads work on while the body of the `with` runs."""
         batch = self.replay.sample(self._rng)
-        pending = self.learner.start_update(batch.steps, batch.latent, batch.mask)
+        pending = self.learner.start_update(batch.steps, batch.latent, batch.mask, batch.bonus)
         try:
             yield
         finally:

@@ -15,19 +15,26 @@ Shape = tuple[int, ...]
 
 
 def _smallest(image: Shape, settings: WorldSettings) -> Shape:
-    shrink = 2 ** len(settings.channels)
-    return image[0] // shrink, image[1] // shrink, settings.channels[-1]
+    return image[0] // settings.shrink, image[1] // settings.shrink, settings.channels[-1]
 
 
 def _widths(image: Shape, settings: WorldSettings) -> list[tuple[int, int]]:
     return list(itertools.pairwise([image[-1], *settings.channels]))
 
 
+def _strided(image: Shape, settings: WorldSettings) -> list[tuple[int, int, int, int]]:
+    """Each layer's inputs, outputs, kernel size and stride."""
+    layers = [(*widths, 4, 2) for widths in _widths(image, settings)]
+    if side := settings.patch:
+        layers[0] = (image[-1], settings.channels[0], side, side)
+    return layers
+
+
 class StridedEncoder(nn.Module):
     """PlaNet's: 4 × 4 convolutions of stride 2 with ReLU, then a linear embedding."""
 
     def __init__(self, image: Shape, settings: WorldSettings, rng: np.random.Generator) -> None:
-        self.layers = [nn.Conv(i, o, 4, 2, rng) for i, o in _widths(image, settings)]
+        self.layers = [nn.Conv(*layer, rng) for layer in _strided(image, settings)]
         self.embed = nn.Linear(math.prod(_smallest(image, settings)), settings.hidden, rng)
         self.outputs = settings.hidden
 
@@ -46,7 +53,9 @@ class StridedDecoder(nn.Module):
     ) -> None:
         self._smallest = _smallest(image, settings)
         self.spread = nn.Linear(latent, math.prod(self._smallest), rng)
-        self.layers = [nn.ConvTranspose(o, i, 4, 2, rng) for i, o in _widths(image, settings)[::-1]]
+        self.layers = [
+            nn.ConvTranspose(o, i, k, s, rng) for i, o, k, s in _strided(image, settings)[::-1]
+        ]
 
     def __call__(self, latents: Tensor) -> Tensor:
         x = self.spread(latents).reshape(-1, *self._smallest)

@@ -11,7 +11,7 @@ from minidreamer.settings import WorldSettings
 from minidreamer.spec import Spec, Steps
 from minidreamer.world.cores import NORMS
 from minidreamer.world.ensemble import Ensemble
-from minidreamer.world.heads import REWARDS, StandardScale, SymlogScale, head
+from minidreamer.world.heads import REWARDS, ScalarReward, StandardScale, SymlogScale, head
 from minidreamer.world.images import Vision
 from minidreamer.world.limbs import LimbEncoder
 from minidreamer.world.rssm import RSSM, LatentRSSM, ObservedRSSM
@@ -57,6 +57,7 @@ class WorldModel(nn.Module):
         self._alive = discount if settings.soft_continue else 1.0  # the target of a live step
         stoch = latent - settings.deter
         self.ensemble = Ensemble(stoch, settings, rng) if settings.ensemble else None
+        self.bonus = ScalarReward(latent, settings, rng) if settings.bonus_weight else None
 
     def observe(
         self, latent: Tensor, readings: Tensor, actions: Tensor, first: Tensor, noise: Noise | None
@@ -88,6 +89,11 @@ class WorldModel(nn.Module):
         """[..., L] -> the probability that the episode has not ended."""
         return self._survives(latents).mean * (1 / self._alive)
 
+    def payoff(self, latents: Tensor) -> Tensor:
+        """[..., L] -> the reward, and the bonus for novelty if one is paid."""
+        reward = self.reward(latents)
+        return reward + self.bonus(latents) if self.bonus else reward
+
     def disagreement(self, latents: Tensor) -> Tensor:
         """[..., L] -> how novel the step into each latent is, in standard deviations."""
         assert self.ensemble
@@ -97,7 +103,12 @@ class WorldModel(nn.Module):
         return nn.Bernoulli(self.survival(latents)[..., 0])
 
     def loss(
-        self, steps: Steps[Tensor], latent: Tensor, noise: Noise, mask: Tensor | None = None
+        self,
+        steps: Steps[Tensor],
+        latent: Tensor,
+        noise: Noise,
+        mask: Tensor | None = None,
+        bonus: Tensor | None = None,
     ) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
         """The loss on steps [T, B, ...], their latents [T, B, L], and the terms of the loss.
 
@@ -113,6 +124,8 @@ class WorldModel(nn.Module):
             "continue": -self._survives(latents).log_prob((1 - steps.terminal) * self._alive),
             **rssm.losses(rssm.state(latent), steps, latents, posterior),
         }
+        if self.bonus and bonus is not None:
+            terms["bonus"] = self.bonus.loss(latents, bonus, steps.first)
 
         def average(term: Tensor) -> Tensor:
             return term.mean() if mask is None else (term * mask).sum() / mask.sum()
