@@ -175,12 +175,18 @@ def test_a_planner_alone_learns_a_continuous_task(tmp_path):
         agent.using("actor")
 
 
-def test_the_fourrooms_agent_learns_from_pixels_by_actor_planner_and_both(tmp_path):
+DREAMING = {"behavior.value": "state", "behavior.horizon": 2, "behavior.bins": 255}
+DREAMING |= {"world.ensemble": 4, "behavior.curiosity": 0.003, "behavior.entropy_weight": 0.002}
+DREAMING |= {"behavior.planner.disagreement": 0.003}
+
+
+@pytest.mark.parametrize("changes", [{}, DREAMING], ids=["as it is", "dreaming"])
+def test_the_fourrooms_agent_learns_from_pixels_by_actor_planner_and_both(tmp_path, changes):
     settings = SMALL_IMAGES | {"world.latent": "categorical", "world.deter": 16, "world.hidden": 32}
     settings |= {"world.stoch": 4, "world.classes": 4, "world.patch": 2, "replay.length": 4}
     settings |= {"behavior.actor": [16], "behavior.critic": [16], "behavior.discount": 0.5}
     settings |= {"behavior.actor_optimizer.rate": 3e-3, "behavior.planner.horizon": 2}
-    settings |= {"training.random_steps": 200, "training.eval_episodes": 1}
+    settings |= {"training.random_steps": 200, "training.eval_episodes": 1} | changes
     agent = minidreamer.train(Lamp, preset="fourrooms", settings=settings, steps=2000, out=tmp_path)
     for each in (agent, agent.using("actor"), agent.using("planner")):
         assert evaluate(each, 4)["return_mean"] > 5.5

@@ -204,3 +204,9 @@ def test_the_shipped_walker_walks_and_its_model_foresees_twelve_steps():
     assert minidreamer.evaluate(agent, episodes=3)["distance_mean"] > 30
     groups = accuracy.by_group(make_study(agent, {})).numbers["groups"]
     assert max(groups[name]["against_no_change"] for name in ("positions", "velocities")) < 0.5
+
+
+def test_the_shipped_fourrooms_agent_finds_its_goal():
+    pytest.importorskip("minigrid")
+    agent = minidreamer.load("pretrained:fourrooms")
+    assert minidreamer.evaluate(agent, episodes=30)["success_rate"] > 0.7
