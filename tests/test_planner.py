@@ -202,7 +202,7 @@ def test_the_fourrooms_agent_learns_from_pixels_by_actor_planner_and_both(tmp_pa
         ({"behavior.planner.candidates": 8}, "cannot exceed candidates"),
         ({"behavior.planner.disagreement": -1}, "need a world.ensemble"),
         ({"behavior.planner.mix": 0.5}, "needs critic = true"),
-        ({"replay.novelty": 0.1}, "goes with a world.bonus_weight"),
+        ({"replay.novelty": 0.1}, "set world.bonus_weight above 0"),
         ({"world.patch": 4, "world.convolutions": "pooled"}, "needs convolutions = 'strided'"),
         ({"world.patch": 16}, "image_size must be a multiple of 128"),
         ({"replay.held_out": 0.2}, "needs replay.within_episodes"),

@@ -170,7 +170,10 @@ class Config(Section):
         if self.replay.held_out and not self.replay.within_episodes:
             raise ValueError("replay.held_out needs replay.within_episodes = true")
         if self.replay.pays_bonus != bool(self.world.bonus_weight):
-            raise ValueError("replay.novelty or replay.boredom goes with a world.bonus_weight")
+            raise ValueError(
+                "set world.bonus_weight above 0 with replay.novelty or replay.boredom, "
+                "and to 0 without them"
+            )
         if (behavior.curiosity or behavior.planner.disagreement) and not self.world.ensemble:
             raise ValueError("behavior.curiosity and planner.disagreement need a world.ensemble")
         return self
