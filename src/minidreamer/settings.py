@@ -63,9 +63,9 @@ class WorldSettings(Section):
     convolutions: Literal["strided", "pooled"] = "strided"
     """The image networks: PlaNet's 4×4 kernels of stride 2, or DreamerV3's 5×5 with pooling."""
     channels: tuple[PositiveInt, ...] = Field((8, 16, 32, 64), min_length=1)
-    """Channels of the image encoder's layers, each of which halves the image's side."""
+    """Channels of the image encoder's layers, each of which but a `patch` halves the side."""
     patch: int = Field(0, ge=0)
-    """Above 0, the first `strided` layer takes whole squares of this side, which is far cheaper."""
+    """Above 0, the first `strided` layer takes whole squares of this side, which is cheaper."""
     prior_layers: int = Field(2, ge=0)
     """Hidden layers of the prior."""
     head_layers: int = Field(1, ge=0)

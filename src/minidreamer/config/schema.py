@@ -149,7 +149,9 @@ class Config(Section):
     @model_validator(mode="after")
     def _image_halves(self) -> Self:
         if self.env.image_size % (shrink := self.world.shrink):
-            raise ValueError(f"env.image_size must be a multiple of {shrink}, for world.channels")
+            raise ValueError(
+                f"env.image_size must be a multiple of {shrink}, for world.channels and world.patch"
+            )
         return self
 
     @model_validator(mode="after")

@@ -1,4 +1,4 @@
-"""Networks between images [N, H, W, C] and vectors. Each layer halves or doubles a side."""
+"""Networks between images [N, H, W, C] and vectors."""
 
 import itertools
 import math
