@@ -162,7 +162,7 @@ def test_a_file_that_is_cut_off_is_named(tmp_path, logged):
 
 @pytest.mark.filterwarnings("ignore::UserWarning")  # Minari asks for an author and so on.
 def test_a_dataset_that_minari_wrote_is_read_and_checked(tmp_path, monkeypatch, logged):
-    import minari
+    minari = pytest.importorskip("minari")
     from minari.data_collector import EpisodeBuffer
 
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))

@@ -2,6 +2,8 @@
 
 import json
 import math
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import numpy as np
@@ -164,3 +166,11 @@ def test_an_atari_game_trains_and_resumes(tmp_path):
     assert same_learner(tmp_path / "whole", tmp_path / "parts")
     frame, _ = agent.make_env().reset(seed=0)
     assert agent.predict([frame], [], [0]).observations.shape == (1, 210, 160, 3)
+
+
+def test_deepmind_control_is_made_without_a_word_on_standard_output():
+    pytest.importorskip("dm_control")
+    command = [sys.executable, "-m", "minidreamer", "check", "dm_control/cartpole-swingup-v0"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "position" in result.stdout
+    assert "Warning" not in result.stdout + result.stderr

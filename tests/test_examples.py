@@ -37,6 +37,7 @@ def test_an_own_model_fits(numbers_printed_by):
 
 
 def test_the_onnx_loop_scores_what_the_policy_does(numbers_printed_by, tmp_path):
+    pytest.importorskip("onnxruntime")
     agent = toys.train(tmp_path / "run", "Pendulum-v1", steps=200)
     model = minidreamer.export(agent, tmp_path / "policy.onnx")
     (score,) = numbers_printed_by("onnx_control_loop.py", model, "Pendulum-v1")

@@ -4,7 +4,6 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 import pytest
 from gymnasium import spaces
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
@@ -20,6 +19,8 @@ from minidreamer.onnx_export.printer import Printer
 from minidreamer.onnx_export.spaces import observation_inputs
 from minidreamer.training.trainer import make_learner
 from pictures import SMALL_IMAGES
+
+onnxruntime = pytest.importorskip("onnxruntime")
 
 STATE = Box(-3, 3, (5,), np.float64)
 TORQUES = Box(np.array([-0.4, 0.1]), np.array([0.4, 8]), dtype=np.float64)

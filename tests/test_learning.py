@@ -105,7 +105,7 @@ def test_a_nan_gradient_is_skipped_and_counted():
     latents, metrics = learner.start_update(steps, latent).result()
     assert metrics["skipped"] == 1
     assert all(np.isfinite(x).all() for x in (latents, *learner.state().values()))
-    assert all(map(np.array_equal, before, learner.networks.world.parameters()))
+    assert all(map(np.array_equal, before, learner.networks.world.parameters(), strict=False))
 
 
 @pytest.mark.parametrize(

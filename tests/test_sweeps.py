@@ -86,6 +86,7 @@ def wait_for(condition):
 
 @pytest.fixture
 def cluster(monkeypatch):
+    pytest.importorskip("ray")
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     monkeypatch.setenv("RAY_worker_niceness", "0")
     # Otherwise Ray finds its own address by opening a socket toward a public DNS server.

@@ -1,6 +1,21 @@
 """The error that a user can fix."""
 
+import sys
 from importlib.util import find_spec
+
+# The extra that installs each optional package.
+_EXTRAS = {
+    "ale_py": "atari",
+    "av": "video",
+    "dm_control": "dmc",
+    "h5py": "minari",
+    "minari": "minari",
+    "minigrid": "minigrid",
+    "onnx": "onnx",
+    "ray": "ray",
+    "shimmy": "dmc",
+}
+_END_AT_3_14 = {"atari", "dmc", "minari", "ray"}
 
 
 class UserError(Exception):
@@ -8,5 +23,15 @@ class UserError(Exception):
 
 
 def require_package(name: str, purpose: str) -> None:
-    if not find_spec(name):
-        raise UserError(f"{purpose} needs a package that is not installed: pip install {name}")
+    if find_spec(name):
+        return
+    extra = _EXTRAS[name]
+    install = f"pip install '.[{extra}]'"
+    if extra == "dmc":
+        install += " && pip install --no-deps dm-control"
+    if extra in _END_AT_3_14 and sys.version_info >= (3, 15):
+        raise UserError(
+            f"{purpose} needs the {extra} extra, which needs Python 3.14: some of its packages "
+            f"have no build for a later one. Under 3.14, in minidreamer's folder: {install}"
+        )
+    raise UserError(f"{purpose} needs the {extra} extra. In minidreamer's folder: {install}")

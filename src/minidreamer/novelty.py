@@ -7,8 +7,8 @@ from numpy.typing import NDArray
 
 from minidreamer.config import ReplaySettings
 
-Floats = NDArray[np.float32]
-Sights = NDArray[np.int32]
+type Floats = NDArray[np.float32]
+type Sights = NDArray[np.int32]
 
 MEMORY = 128  # steps, after which an observation is new to its episode again
 BUCKETS = 2**22  # Observations that share one count as the same.

@@ -10,8 +10,8 @@ from minidreamer.errors import UserError
 from minidreamer.novelty import MEMORY, Novelty
 from minidreamer.spec import Spec, Steps
 
-Floats = NDArray[np.float32]
-Integers = NDArray[np.int64]
+type Floats = NDArray[np.float32]
+type Integers = NDArray[np.int64]
 
 MOST_DRAWS = 1000  # in search of steps that are not held out
 

@@ -2,11 +2,9 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
-
-Array = TypeVar("Array")
 
 BRIGHTEST = 255  # of a pixel
 
@@ -60,7 +58,7 @@ class Spec:
         return self.continuous + sum(self.discrete)
 
 
-class Steps(NamedTuple, Generic[Array]):
+class Steps[Array](NamedTuple):
     """What is known on arriving at an observation, in float32, with any leading axes.
 
     An episode of n actions is n + 1 steps. Its first step has a zero action and reward. Its last

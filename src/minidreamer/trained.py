@@ -1,9 +1,10 @@
 """A trained agent as its user meets it: raw observations in, actions of the space out."""
 
+import copy
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -89,7 +90,7 @@ class Agent:
         planner = self.config.behavior.planner
         return Policy(self.learner, self.interface, self.action_repeat, seed, explore, planner)
 
-    def using(self, chooser: Literal["actor", "planner"]) -> Self:
+    def using(self, chooser: Literal["actor", "planner"]) -> Agent:
         """The same weights, acting by the actor alone or by the planner alone."""
         behavior = self.config.behavior
         alone = {"actor": {"horizon": 0}, "planner": {"from_actor": 0, "critic": False, "mix": 1}}
@@ -98,7 +99,7 @@ class Agent:
             choices = " or ".join(repr(name) for name, present in has.items() if present)
             raise UserError(f"This agent has no {chooser}. It can use {choices}.")
         changes = {"behavior": {"planner": alone[chooser]}}
-        return replace(self, config=resolve(self.config.table(), changes))
+        return copy.replace(self, config=resolve(self.config.table(), changes))
 
     def predict(
         self, observations: Sequence[Any], actions: Sequence[Any], future_actions: Sequence[Any]

@@ -189,7 +189,7 @@ def failing(error):
 
 def test_without_cupy_the_message_gives_the_fix(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
-    with pytest.raises(DeviceError, match=r"needs CuPy.*minidreamer\[cuda\]"):
+    with pytest.raises(DeviceError, match=r"needs CuPy.*\.\[cuda\]"):
         jit(abs, "cuda")
 
 

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from minidreamer.autograd import Variable
 
-Array = NDArray[np.float32]
+type Array = NDArray[np.float32]
 
 
 def save(variables: Mapping[str, Variable]) -> dict[str, Array]:

@@ -1,7 +1,5 @@
 """The agent as the training loop and the diagnostics see it."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass

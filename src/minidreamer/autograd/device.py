@@ -8,7 +8,7 @@ import numpy as np
 
 from minidreamer.errors import UserError
 
-INSTALL = "pip install 'minidreamer[cuda]'"
+INSTALL = "pip install '.[cuda]'"
 
 
 class DeviceError(UserError):

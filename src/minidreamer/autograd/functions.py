@@ -1,7 +1,5 @@
 """Operations on tensors that are composed from the primitives."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import math

@@ -4,8 +4,6 @@ Elementwise primitives take operands of one shape, and reductions act on the las
 composes everything else from these.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -29,7 +27,7 @@ class Use(NamedTuple):
 
 # Takes all uses of a tensor at one operand position, so that it can batch them, and yields terms
 # of that tensor's gradient.
-Rule = Callable[[list[Use]], Iterator["Tensor"]]
+type Rule = Callable[[list[Use]], Iterator[Tensor]]
 
 
 @dataclass(frozen=True, eq=False)

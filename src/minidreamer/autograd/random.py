@@ -23,7 +23,7 @@ class Generator:
     def reseed(self, seed: int) -> None:
         self.counter.assign(np.random.SeedSequence(seed).generate_state(2) % (WORD // 2))
 
-    def next(self) -> "Noise":
+    def next(self) -> Noise:
         """Advance the counter, and return a source of any number of draws."""
         low, high = self.counter
         carry = low.equal(WORD - 1)

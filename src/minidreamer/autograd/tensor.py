@@ -1,11 +1,9 @@
 """An immutable float32 array that remembers how it was made."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
@@ -16,9 +14,9 @@ from minidreamer.autograd import primitives as ops
 from minidreamer.autograd import tracing
 from minidreamer.autograd.device import moved, together
 
-Shape: TypeAlias = tuple[int, ...]
-Operand: TypeAlias = "Tensor | float | NDArray[Any]"
-Axes: TypeAlias = int | tuple[int, ...] | None
+type Shape = tuple[int, ...]
+type Operand = Tensor | float | NDArray[Any]
+type Axes = int | tuple[int, ...] | None
 
 _serials = itertools.count()
 

@@ -1,7 +1,5 @@
 """While a function is traced, operations record shapes and compute nothing."""
 
-from __future__ import annotations
-
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING

@@ -1,7 +1,5 @@
 """The only mutable state."""
 
-from __future__ import annotations
-
 from typing import Any, ClassVar
 
 import numpy as np

@@ -1,7 +1,5 @@
 """What a back end is given, and what it gives back."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass

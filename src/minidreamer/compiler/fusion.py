@@ -5,8 +5,6 @@ memory, or a shared value that is costly to repeat. Every other value is recompu
 needed. Statements that feed each other directly, at the same level of the graph, share a kernel.
 """
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """The traced graph, simplified: each value computed once, and nothing that changes nothing."""
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from dataclasses import dataclass

@@ -1,12 +1,10 @@
 """`jit`: trace a function once for each set of shapes, then replay its compiled program."""
 
-from __future__ import annotations
-
 import functools
 import gc
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -18,10 +16,8 @@ from minidreamer.compiler.graph import Graph, simplify
 from minidreamer.compiler.layout import layout
 from minidreamer.compiler.views import View
 
-Result = TypeVar("Result")
 
-
-class Compiled(Generic[Result]):
+class Compiled[Result]:
     """A function under `jit`. It serves one caller at a time."""
 
     def __init__(self, function: Callable[..., Result], device: str) -> None:
@@ -100,7 +96,7 @@ class Compiled(Generic[Result]):
         return Plan(fuse(graph), inputs, [node.view for node in graph.outputs]), structure
 
 
-def jit(function: Callable[..., Result], device: str = "cpu") -> Compiled[Result]:
+def jit[Result](function: Callable[..., Result], device: str = "cpu") -> Compiled[Result]:
     """Compile a function of tensors, with any gradients and assignments inside it.
 
     Tensors and arrays, also within tuples, lists and dicts, are inputs. Any other argument must be

@@ -4,8 +4,6 @@ A kernel runs the same straight-line code for every row of its operands. A value
 number a row (width 1) or one a column. A reduction turns the second kind into the first.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 from collections import defaultdict

@@ -6,13 +6,12 @@ group never comes back to it.
 
 from collections import defaultdict
 from collections.abc import Hashable, Mapping
-from typing import TypeVar
 
-Item = TypeVar("Item", bound=Hashable)
-Needs = Mapping[Item, Mapping[Item, bool]]  # in order of execution: item -> need -> joinable
+# In order of execution: item -> need -> joinable
+type Needs[Item] = Mapping[Item, Mapping[Item, bool]]
 
 
-def levels(needs: Needs[Item]) -> dict[Item, int]:
+def levels[Item: Hashable](needs: Needs[Item]) -> dict[Item, int]:
     """As early as possible, except that an item moves later if it can then join a user."""
     level: dict[Item, int] = {}
     users = defaultdict(list)
@@ -28,7 +27,7 @@ def levels(needs: Needs[Item]) -> dict[Item, int]:
     return level
 
 
-def components(needs: Needs[Item], level: Mapping[Item, int]) -> list[list[Item]]:
+def components[Item: Hashable](needs: Needs[Item], level: Mapping[Item, int]) -> list[list[Item]]:
     """The items that joinable edges connect within a level, lowest level first."""
     parent = {item: item for item in needs}
 

@@ -1,7 +1,5 @@
 """Buffers, and strided windows onto them. Offsets and strides count elements."""
 
-from __future__ import annotations
-
 import functools
 import math
 from dataclasses import dataclass

@@ -18,7 +18,7 @@ from pydantic_core import ErrorDetails
 from minidreamer.config.schema import Config
 from minidreamer.errors import UserError
 
-Table = dict[str, Any]
+type Table = dict[str, Any]
 
 _PRESETS = Path(__file__).parent.parent / "presets"
 _NO_LIMITS = {"steps": None, "minutes": None}

@@ -33,7 +33,7 @@ def read_episodes(path: str | Path, most: int | None = None) -> Dataset:
     return dataset
 
 
-def held_out_episodes(agent: "Agent") -> list[Episode]:
+def held_out_episodes(agent: Agent) -> list[Episode]:
     """What a run with no simulator never trained on; nothing for any other run.
 
     They are in raw units and model steps, as `agent.predict` takes and gives them.

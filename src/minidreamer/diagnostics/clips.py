@@ -27,7 +27,7 @@ _TRACES = 8
 _PAUSE = 6  # frames, at the branch point and at the end
 
 # Readings [T, R] and a colour for each -> a picture of each.
-Painter = Callable[[Any, Sequence[str]], list[Image.Image]]
+type Painter = Callable[[Any, Sequence[str]], list[Image.Image]]
 
 
 class Picture(NamedTuple):

@@ -11,7 +11,7 @@ import numpy as np
 
 from minidreamer.diagnostics.findings import IMAGINED, REAL, Finding, Panel, Series, counted
 
-Rows = list[dict[str, Any]]
+type Rows = list[dict[str, Any]]
 
 _PANELS = {
     "return": ("train/return_mean", "eval/return_mean"),

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, closing
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,7 @@ from minidreamer.diagnostics.files import new_file
 from minidreamer.envs import Env
 from minidreamer.envs.probing import simulator
 from minidreamer.envs.rendering import Frame, Studio
-from minidreamer.errors import UserError
+from minidreamer.errors import UserError, require_package
 from minidreamer.trained import Agent
 from minidreamer.training.evaluation import play
 
@@ -44,15 +43,16 @@ def write_video(path: Path, frames: Iterable[Image.Image], rate: float) -> None:
         stream = container.add_stream("libx264", max(round(rate), 1), {"preset": "veryfast"})
         for index, frame in enumerate(frames):
             if not index:
-                stream.width, stream.height = (side + side % 2 for side in frame.size)  # for H.264
+                codec = stream.cctx
+                codec.width, codec.height = (side + side % 2 for side in frame.size)  # for H.264
             container.mux(stream.encode(av.VideoFrame.from_ndarray(np.asarray(frame), "rgb24")))
         container.mux(stream.encode())
 
 
 def film(agent: Agent, out: Path, seed: int, env_args: Mapping[str, Any]) -> None:
     """The episode that `evaluate` plays with this seed, at its real speed."""
-    if out.suffix.lower() == ".mp4" and not find_spec("av"):
-        raise UserError("MP4 needs an extra: pip install 'minidreamer[video]'. Or write .webp.")
+    if out.suffix.lower() == ".mp4":
+        require_package("av", "MP4, unlike WebP,")
     with new_file(out, (".mp4", ".webp", ".gif")) as path, ExitStack() as stack:
         env = stack.enter_context(closing(agent.make_env(**env_args)))
         if found := simulator(env):

@@ -111,9 +111,9 @@ class Actions:
 
     def random(self, count: int, rng: np.random.Generator) -> Floats:
         """[count, size], uniform over the space."""
-        blocks = [rng.uniform(-1, 1, (count, self.continuous))]
-        blocks += [np.arange(n) == rng.integers(n, size=(count, 1)) for n in self.discrete]
-        return np.concatenate(blocks, axis=1, dtype=np.float32)
+        values = rng.uniform(-1, 1, (count, self.continuous))
+        choices = [np.arange(n) == rng.integers(n, size=(count, 1)) for n in self.discrete]
+        return np.concatenate([values, *choices], axis=1, dtype=np.float32)
 
     def describe(self) -> list[str]:
         return [f"{leaf.name('action')}: {leaf.space}" for leaf, _, _ in self.parts]

@@ -14,7 +14,7 @@ from minidreamer.envs.make import Env
 from minidreamer.envs.probing import PER_BODY, Source, probe, simulator
 from minidreamer.envs.spaces import Floats
 
-Doubles = NDArray[np.float64]
+type Doubles = NDArray[np.float64]
 
 FREE, BALL, SLIDE, HINGE = range(4)  # mjtJoint
 POSITIONS = ("qpos", "cos", "sin")

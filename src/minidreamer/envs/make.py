@@ -4,6 +4,7 @@ import sys
 import traceback
 import warnings
 from collections.abc import Callable
+from contextlib import redirect_stdout
 from functools import partial
 from importlib import import_module
 from importlib.machinery import PathFinder
@@ -16,17 +17,17 @@ import gymnasium
 from minidreamer.config import EnvSettings, Table, preset_names, read_preset
 from minidreamer.envs.images import is_image
 from minidreamer.envs.spaces import leaves
-from minidreamer.errors import UserError
+from minidreamer.errors import UserError, require_package
 
-Env = gymnasium.Env[Any, Any]
-EnvFactory = Callable[..., Env]
+type Env = gymnasium.Env[Any, Any]
+type EnvFactory = Callable[..., Env]
 
-# The start of an id: the package that registers it on import, and the extra that installs it.
+# The start of an id: the packages that register it on import.
 _FAMILIES = {
-    "MiniGrid-": ("minigrid", "minigrid"),
-    "BabyAI-": ("minigrid", "minigrid"),
-    "ALE/": ("ale_py", "atari"),
-    "dm_control/": ("shimmy", "dmc"),
+    "MiniGrid-": ["minigrid"],
+    "BabyAI-": ["minigrid"],
+    "ALE/": ["ale_py"],
+    "dm_control/": ["dm_control", "shimmy"],
 }
 
 
@@ -61,6 +62,7 @@ def make_env(settings: EnvSettings, factory: EnvFactory | None = None) -> Env:
         with warnings.catch_warnings():
             # Published scores use the older versions, and training needs no display.
             warnings.filterwarnings("ignore", ".*(is out of date|DISPLAY)")
+            warnings.filterwarnings("ignore", category=DeprecationWarning, module="dm_control")
             env = (factory or _find_factory(settings))(**settings.args)
     except UserError:
         raise
@@ -105,11 +107,11 @@ def _find_factory(settings: EnvSettings) -> EnvFactory:
             f"This run's environment came from {settings.id}, which cannot be imported. "
             "In Python, pass that function as env= to minidreamer.load or minidreamer.resume."
         )
-    for prefix, (package, extra) in _FAMILIES.items():
-        if name.startswith(prefix):
-            if not find_spec(package):
-                raise UserError(f"{name} needs an extra: pip install 'minidreamer[{extra}]'")
-            import_module(package)
+    for prefix, packages in _FAMILIES.items():
+        for package in packages if name.startswith(prefix) else ():
+            require_package(package, name)
+            with redirect_stdout(None):  # Shimmy prints that it found no labmaze.
+                import_module(package)
     if module:
         # An installed command does not have the current folder on its path.
         for folder in (str(Path.cwd()), settings.path):

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from minidreamer.envs.body import FREE, HINGE, SLIDE, Doubles
 from minidreamer.errors import UserError
 
-Frame = NDArray[np.uint8]  # [height, width, 3]
+type Frame = NDArray[np.uint8]  # [height, width, 3]
 
 _SKY, _FLOOR = (0.96, 0.97, 0.98, 1), (0.87, 0.89, 0.92, 1)
 _GRID, _SHADOW = (0.7, 0.73, 0.79, 1), (0.66, 0.69, 0.75, 1)

@@ -7,8 +7,8 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-Space = spaces.Space[Any]
-Floats = NDArray[np.float32]
+type Space = spaces.Space[Any]
+type Floats = NDArray[np.float32]
 
 
 class Leaf(NamedTuple):

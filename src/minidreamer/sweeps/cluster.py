@@ -17,7 +17,9 @@ from minidreamer.sweeps import worker
 from minidreamer.training.checkpoint import SCRATCH, replacing
 from minidreamer.training.run import LOCK, Run
 
-Files = dict[str, bytes | None]  # by path within a run, in the order to apply them; None deletes
+type Files = dict[
+    str, bytes | None
+]  # by path within a run, in the order to apply them; None deletes
 _KILLED = -9
 
 

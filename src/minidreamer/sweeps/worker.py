@@ -14,7 +14,7 @@ POLL_SECONDS = 0.2
 
 # None, now and then, while a run trains; then its exit status, which is negative if it was killed.
 # Closing it stops the run.
-Attempt = Generator[int | None, None, None]
+type Attempt = Generator[int | None]
 
 
 def attempt(run: Path, threads: int) -> Attempt:

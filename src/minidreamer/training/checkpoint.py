@@ -18,7 +18,7 @@ from minidreamer.errors import UserError
 FORMAT = "1"
 SCRATCH = ".partial"
 
-Arrays = dict[str, NDArray[Any]]
+type Arrays = dict[str, NDArray[Any]]
 
 
 class Checkpoint(NamedTuple):

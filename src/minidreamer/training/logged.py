@@ -22,7 +22,7 @@ from minidreamer.training.progress import track
 from minidreamer.training.run import Run
 from minidreamer.training.trainer import Trainer, open_trainer
 
-_Row = tuple[Episode, int]  # an observation, by its number within its episode
+type _Row = tuple[Episode, int]  # an observation, by its number within its episode
 
 _WINDOWS = 128  # stretches of held-out episodes that judge the model
 _WINDOW_ACTIONS = 10  # The first half is seen, and the second half is imagined.
@@ -61,7 +61,7 @@ class OfflineLoop(Loop):
         self._held_out = held_out
         rows = rows_of(held_out.in_model_steps(self._repeat).episodes.values())
         ages = np.array([t for _, t in rows])
-        size = min(_WINDOW_ACTIONS, ages.max())
+        size = min(_WINDOW_ACTIONS, int(ages.max()))
         ends = np.random.default_rng(0).permutation(np.flatnonzero(ages >= size))[:_WINDOWS]
         windows = [as_steps(rows[end - size : end + 1], trainer) for end in ends]
         self._windows = Steps(*map(np.stack, zip(*windows, strict=True)))

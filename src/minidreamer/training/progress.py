@@ -3,13 +3,10 @@
 import math
 from collections.abc import Iterable, Sequence
 from datetime import timedelta
-from typing import TypeVar
 
 from rich import progress
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
-
-Item = TypeVar("Item")
 
 _console = Console(stderr=True, highlight=False, markup=False, soft_wrap=True)
 
@@ -18,7 +15,7 @@ def say(message: str) -> None:
     _console.print(message)
 
 
-def track(items: Sequence[Item], description: str) -> Iterable[Item]:
+def track[Item](items: Sequence[Item], description: str) -> Iterable[Item]:
     """The items, with a bar on a terminal while they are gone through."""
     return progress.track(items, description, console=_console, disable=not _console.is_interactive)
 

@@ -27,7 +27,7 @@ def make_learner(config: Config, spec: Spec, device: str) -> Learner:
 
 
 @contextmanager
-def open_trainer(config: Config, factory: EnvFactory | None) -> Iterator["Trainer"]:
+def open_trainer(config: Config, factory: EnvFactory | None) -> Iterator[Trainer]:
     """A new trainer whose environments are closed on the way out."""
     with ExitStack() as stack:
         count = config.env.count + 1
@@ -121,7 +121,7 @@ class Trainer:
             self._action, latent = self._actor(*seen)
             if share := self.config.training.random_share:
                 random = self._rng.random(count) < share
-                self._action[random] = self.interface.actions.random(random.sum(), self._rng)
+                self._action[random] = self.interface.actions.random(int(random.sum()), self._rng)
         self.store(steps, latent)
 
     def store(self, steps: Steps[Floats], latent: Floats) -> None:

@@ -76,7 +76,7 @@ class SparseReward(nn.Module):
         return (paid * size_error - nn.Bernoulli(outputs[..., 0]).log_prob(paid)) * (1 - first)
 
 
-Reward = ScalarReward | TwoHotReward | SparseReward
+type Reward = ScalarReward | TwoHotReward | SparseReward
 REWARDS: dict[str, type[Reward]] = {
     "scalar": ScalarReward,
     "twohot": TwoHotReward,

@@ -11,7 +11,7 @@ from minidreamer.settings import WorldSettings
 from minidreamer.spec import BRIGHTEST
 from minidreamer.world.cores import NORMS
 
-Shape = tuple[int, ...]
+type Shape = tuple[int, ...]
 
 
 def _smallest(image: Shape, settings: WorldSettings) -> Shape:

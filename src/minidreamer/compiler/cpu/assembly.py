@@ -1,7 +1,5 @@
 """Write LLVM IR with Python's operators and `with` blocks."""
 
-from __future__ import annotations
-
 import itertools
 import struct
 from collections.abc import Callable, Iterator, Sequence

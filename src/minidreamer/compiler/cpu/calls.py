@@ -1,7 +1,5 @@
 """Steps as calls of native functions, each of which can be cut into independent pieces."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from dataclasses import dataclass, field
@@ -33,7 +31,7 @@ class Start(NamedTuple):
     """The first unit of this piece."""
 
 
-Argument = Pointer | Count | Start | int
+type Argument = Pointer | Count | Start | int
 
 
 @dataclass(eq=False, slots=True)

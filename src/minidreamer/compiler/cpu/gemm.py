@@ -8,7 +8,7 @@ of B: two vectors of columns, either packed side by side or read where they lie.
 """
 
 import functools
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 from minidreamer.compiler.cpu.assembly import Cell, Function, Value, vector
 
@@ -18,11 +18,10 @@ BLOCK_DEPTH = 320  # a piece of a panel that fits the first
 PATCH_DEPTH = 128  # leaves room there for gathering patches
 UNROLL = 4
 
-Word = TypeVar("Word")
-Span = tuple[Value, Value]  # a start and a length
+type Span = tuple[Value, Value]  # a start and a length
 
 
-class Arguments(NamedTuple, Generic[Word]):
+class Arguments[Word](NamedTuple):
     """C[m, g, n] = sum over k of A[m, g, k] * B[g, k, n]. The last seven are strides."""
 
     a: Word
@@ -41,7 +40,7 @@ class Arguments(NamedTuple, Generic[Word]):
     c_group: Word
 
 
-class Patches(NamedTuple, Generic[Word]):
+class Patches[Word](NamedTuple):
     """Further arguments, for an A that is read from images: k counts patches, and m runs along one.
 
     `a_major` is then the stride from image to image.

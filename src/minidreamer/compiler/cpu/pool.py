@@ -5,8 +5,6 @@ So the workers can begin a program while its caller does something else, a waiti
 nothing up, and the result never depends on who ran what.
 """
 
-from __future__ import annotations
-
 import atexit
 import ctypes
 import functools

@@ -5,8 +5,6 @@ such as a whole imagined rollout. A *task* takes one tile of rows through all of
 threads meet only between phases, and what stays inside a stage never leaves a thread's cache.
 """
 
-from __future__ import annotations
-
 import functools
 import itertools
 import math
@@ -110,7 +108,7 @@ def _set_apart(needs: dict[Call, dict[Call, bool]], misfits: set[Call]) -> bool:
 
 # The first and last element, the (start, size) of what the units share out evenly if each keeps
 # to its own part, and whether it is written.
-Access = tuple[int, int, tuple[int, int] | None, bool]
+type Access = tuple[int, int, tuple[int, int] | None, bool]
 
 
 def _touches(call: Call) -> dict[Buffer, list[Access]]:

@@ -41,7 +41,7 @@ class Branch:
         _call("cublasSetWorkspace_v2", self._handle, self._workspace.data.ptr, WORKSPACE_BYTES)
         _call("cublasSetMathMode", self._handle, TF32_MATH)
 
-    def wait_for(self, other: "Branch") -> None:
+    def wait_for(self, other: Branch) -> None:
         self.stream.wait_event(other.stream.record(self._event))
 
     def multiply(self, views: Sequence[View], addresses: Sequence[int]) -> None:

@@ -5,8 +5,6 @@ other. The launch holds every *chain* that is ready. A chain is a few steps that
 within a row, so that one block can take its rows through all of them.
 """
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections import defaultdict
@@ -74,7 +72,7 @@ class Schedule:
         for step in plan.steps:
             for view in step.views[step.reads :]:
                 writers[view.buffer][step] = None
-        copies = list(map(copy_step, plan.outputs, self.outputs))
+        copies = list(map(copy_step, plan.outputs, self.outputs, strict=True))
         for copy in copies:
             copy.after = writers[copy.views[0].buffer]
         self.rounds = _rounds(plan.steps + copies)
