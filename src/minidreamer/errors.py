@@ -3,6 +3,8 @@
 import sys
 from importlib.util import find_spec
 
+from minidreamer.credentials import masked
+
 # The extra that installs each optional package.
 _EXTRAS = {
     "ale_py": "atari",
@@ -20,6 +22,9 @@ _END_AT_3_14 = {"atari", "dmc", "minari", "ray"}
 
 class UserError(Exception):
     """Its message names the cause and the fix. The command line prints it with no traceback."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(masked(message))
 
 
 def require_package(name: str, purpose: str) -> None:

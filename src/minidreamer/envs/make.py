@@ -14,6 +14,7 @@ from typing import Any, Self
 
 import gymnasium
 
+from minidreamer import credentials
 from minidreamer.config import EnvSettings, Table, preset_names, read_preset
 from minidreamer.envs.images import is_image
 from minidreamer.envs.spaces import leaves
@@ -58,6 +59,7 @@ def describe_target(target: str | EnvFactory) -> Table:
 
 def make_env(settings: EnvSettings, factory: EnvFactory | None = None) -> Env:
     """The environment as its user sees it. `factory` stands in for `settings.id`."""
+    credentials.remember(settings.args)
     try:
         with warnings.catch_warnings():
             # Published scores use the older versions, and training needs no display.

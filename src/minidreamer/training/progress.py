@@ -8,11 +8,13 @@ from rich import progress
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
+from minidreamer.credentials import masked
+
 _console = Console(stderr=True, highlight=False, markup=False, soft_wrap=True)
 
 
 def say(message: str) -> None:
-    _console.print(message)
+    _console.print(masked(message))
 
 
 def track[Item](items: Sequence[Item], description: str) -> Iterable[Item]:
