@@ -12,6 +12,7 @@ from minidreamer.config.layers import (
     resolve,
 )
 from minidreamer.config.schema import Config, EnvSettings, ReplaySettings, TrainingSettings
+from minidreamer.config.stored import stored_config
 
 __all__ = [
     "Config",
@@ -27,4 +28,5 @@ __all__ = [
     "read_preset",
     "read_toml",
     "resolve",
+    "stored_config",
 ]

@@ -13,7 +13,7 @@ from typing import Any, Self
 import tomli_w
 from filelock import FileLock, Timeout
 
-from minidreamer.config import Config, flatten, read_toml, resolve
+from minidreamer.config import Config, flatten, read_toml, stored_config
 from minidreamer.errors import UserError
 from minidreamer.replay import Replay
 from minidreamer.training import checkpoint
@@ -93,8 +93,7 @@ class Run:
             raise UserError(message) from error
 
     def config(self) -> Config:
-        # A stored run has exactly the limits that it names.
-        return resolve({"training": {"minutes": None}}, read_toml(self.config_path))
+        return stored_config(read_toml(self.config_path))
 
     def write_config(self, config: Config) -> None:
         """Store the settings, and the versions of the packages that run them."""
@@ -122,7 +121,8 @@ class Run:
         saved = checkpoint.read(path, groups)
         if "config" not in saved.facts or (name == "latest" and "replay" not in saved.facts):
             raise UserError(f"{path} is not a run's {name} checkpoint.")
-        for key, before, now in changes(resolve(saved.facts["config"]), config, _FREE_TO_CHANGE):
+        trained_with = stored_config(saved.facts["config"])
+        for key, before, now in changes(trained_with, config, _FREE_TO_CHANGE):
             raise UserError(
                 f"{key} cannot change within a run: {path} has {before!r} and "
                 f"config.toml has {now!r}. Put it back, or start a new run."
