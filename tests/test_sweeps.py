@@ -125,12 +125,15 @@ def test_a_grid_is_read_from_words():
     ],
 )
 def test_a_mistake_is_refused_before_any_run_starts(tmp_path, arguments, message):
+    if "ray" in arguments:
+        pytest.importorskip("ray")
     with pytest.raises(UserError, match=message):
         minidreamer.sweep(**{"target": "toys:Cart"} | arguments, seeds=2, out=tmp_path / "sweep")
     assert not list(tmp_path.iterdir())
 
 
 def test_an_address_with_no_cluster_is_refused_at_once(tmp_path):
+    pytest.importorskip("ray")
     with socket.socket() as deaf, pytest.raises(UserError, match="Cannot reach a Ray cluster"):
         deaf.bind(("127.0.0.1", 0))
         address = "{}:{}".format(*deaf.getsockname())

@@ -64,7 +64,6 @@ def make_env(settings: EnvSettings, factory: EnvFactory | None = None) -> Env:
         with warnings.catch_warnings():
             # Published scores use the older versions, and training needs no display.
             warnings.filterwarnings("ignore", ".*(is out of date|DISPLAY)")
-            warnings.filterwarnings("ignore", category=DeprecationWarning, module="dm_control")
             env = (factory or _find_factory(settings))(**settings.args)
     except UserError:
         raise
@@ -112,7 +111,8 @@ def _find_factory(settings: EnvSettings) -> EnvFactory:
     for prefix, packages in _FAMILIES.items():
         for package in packages if name.startswith(prefix) else ():
             require_package(package, name)
-            with redirect_stdout(None):  # Shimmy prints that it found no labmaze.
+            # Shimmy prints that it found no labmaze, and dm_control turns on every warning.
+            with redirect_stdout(None), warnings.catch_warnings():
                 import_module(package)
     if module:
         # An installed command does not have the current folder on its path.

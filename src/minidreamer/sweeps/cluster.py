@@ -17,9 +17,8 @@ from minidreamer.sweeps import worker
 from minidreamer.training.checkpoint import SCRATCH, replacing
 from minidreamer.training.run import LOCK, Run
 
-type Files = dict[
-    str, bytes | None
-]  # by path within a run, in the order to apply them; None deletes
+# By path within a run, in the order to apply them. None deletes.
+type Files = dict[str, bytes | None]
 _KILLED = -9
 
 
