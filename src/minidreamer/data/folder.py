@@ -1,44 +1,74 @@
 """This project's own format: `dataset.json` with the spaces, and an `.npz` for each episode."""
 
+import glob
 import json
+import textwrap
 import zlib
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from zipfile import BadZipFile
+from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 
-import numpy as np
+from numpy.lib import format as npy
 from numpy.lib.npyio import NpzFile
 
-from minidreamer.data.episodes import Dataset, Episode, from_arrays, to_arrays
+from minidreamer.data.episodes import Column, Dataset, Episode, from_arrays, to_columns
 from minidreamer.envs.spaces import Space, from_json, to_json
 from minidreamer.errors import UserError
+from minidreamer.files import new_file, require_empty, require_no_link
 
 FORMAT = 1
 HEADER = "dataset.json"
+HELD_OUT, VALIDATION = "held_out", "validation"  # the datasets within a run
 
 
 def write_episodes(
     out: str | Path, episodes: Iterable[Episode], observation_space: Space, action_space: Space
 ) -> Path:
-    """Check each episode and write it as it comes, to a new folder that `train` can read."""
-    folder = Path(out)
-    if folder.is_file() or any(folder.glob("*")):
-        raise UserError(f"{folder} exists and is not an empty folder. Choose another --out.")
-    spaces = {"observation_space": observation_space, "action_space": action_space}
-    header = {"format": FORMAT} | {name: to_json(space) for name, space in spaces.items()}
+    """Check each episode and write it as it comes, to a new folder that `train` can read.
+
+    If `episodes` breaks off, those so far are a whole dataset. If one cannot be written, nothing
+    stays in the way of another try.
+    """
+    folder, spaces = Path(out), (observation_space, action_space)
+    require_no_link(folder)
+    require_empty(folder)
+    made = [each for each in (folder, *folder.parents) if not each.exists()]
+    with blaming(folder / HEADER):
+        stored = zip(("observation_space", "action_space"), map(to_json, spaces), strict=True)
+        header = json.dumps({"format": FORMAT, **dict(stored)})
+    written: list[Path] = []
     for number, episode in enumerate(episodes):
         path = folder / f"episode-{number:06}.npz"
-        with blaming(path):
-            arrays = to_arrays(episode, **spaces)
-            from_arrays(arrays, **spaces)
+        try:
+            with blaming(path):
+                columns = to_columns(episode, *spaces)
+            with new_file(path) as partial:
+                _write_npz(partial, columns)
+            written.append(path)
             if not number:
-                folder.mkdir(parents=True, exist_ok=True)
-                (folder / HEADER).write_text(json.dumps(header), "utf-8")
-            with (partial := path.with_suffix(".partial")).open("wb") as file:
-                np.savez_compressed(file, **arrays)
-            partial.replace(path)
+                with new_file(folder / HEADER) as partial:
+                    partial.write_text(header, "utf-8")
+                written.append(folder / HEADER)
+        except UserError:
+            for file in written:
+                file.unlink()
+            for each in made:
+                with suppress(OSError):
+                    each.rmdir()
+            raise
     return folder
+
+
+def _write_npz(path: Path, columns: Mapping[str, Column]) -> None:
+    """As `np.savez_compressed`, which needs each array whole."""
+    with ZipFile(path, "w", ZIP_DEFLATED) as archive:
+        for name, (shape, dtype, pieces) in columns.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
+                layout = {"descr": dtype.str, "fortran_order": False, "shape": shape}
+                npy.write_array_header_1_0(file, layout)
+                for piece in pieces:
+                    file.write(piece.astype(dtype).tobytes())
 
 
 def read_folder(folder: Path, most: int | None) -> Dataset:
@@ -48,10 +78,22 @@ def read_folder(folder: Path, most: int | None) -> Dataset:
             raise ValueError(f"it has format {header['format']}, and this version reads {FORMAT}")
         spaces = from_json(header["observation_space"]), from_json(header["action_space"])
     episodes = {}
-    for path in sorted(folder.glob("[!.]*.npz"))[:most]:
-        with blaming(path), NpzFile(path.open("rb"), own_fid=True, allow_pickle=False) as arrays:
+    for path in _episode_files(folder)[:most]:
+        with blaming(path), path.open("rb") as file, NpzFile(file, allow_pickle=False) as arrays:
             episodes[str(path)] = from_arrays(arrays, *spaces)
     return Dataset(*spaces, episodes)
+
+
+def _episode_files(folder: Path) -> list[Path]:
+    """At any depth, each once. Hidden ones are left out, and so are a run's copies."""
+    names = glob.glob("**/*.[nN][pP][zZ]", root_dir=folder, recursive=True)  # noqa: PTH207
+    found: dict[Path, Path] = {}
+    for name in sorted(map(Path, names)):
+        path = folder / name
+        is_copy = name.parent.name in (HELD_OUT, VALIDATION)
+        if not (is_copy and (path.parent.parent / "config.toml").exists()):
+            found.setdefault(path.resolve(), path)
+    return list(found.values())
 
 
 @contextmanager
@@ -59,9 +101,17 @@ def blaming(source: str | Path) -> Iterator[None]:
     """Turn what bad data raises into one message that names where the data is."""
     try:
         yield
+    except UserError as error:
+        if str(error).startswith(str(source)):  # A block within this one has named it.
+            raise
+        raise UserError(f"{source}: {error}") from None
     except KeyError as error:
         raise UserError(f"{source}: {error} is missing.") from None
     except (BadZipFile, zlib.error, EOFError) as error:
-        raise UserError(f"{source} is cut off or is not an .npz file ({error}).") from None
-    except (ValueError, TypeError, IndexError, AssertionError, OSError) as error:
-        raise UserError(f"{source}: {str(error).rstrip('.')}.") from None
+        raise UserError(f"{source} is cut off or is not an .npz file ({_brief(error)}).") from None
+    except Exception as error:  # Parsers fail on damaged bytes in any way at all.
+        raise UserError(f"{source}: {_brief(error)}.") from None
+
+
+def _brief(error: Exception) -> str:
+    return textwrap.shorten(str(error) or type(error).__name__, 400).rstrip(".")

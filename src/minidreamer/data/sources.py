@@ -5,14 +5,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from minidreamer.data.episodes import Dataset, Episode, from_arrays
-from minidreamer.data.folder import HEADER, blaming, read_folder
+from minidreamer.data.folder import HEADER, HELD_OUT, blaming, read_folder
 from minidreamer.envs.spaces import leaves
 from minidreamer.errors import UserError, require_package
 
 if TYPE_CHECKING:
     from minidreamer.trained import Agent
-
-HELD_OUT = "held_out"  # the folder within a run
 
 
 def read_episodes(path: str | Path, most: int | None = None) -> Dataset:

@@ -1,13 +1,15 @@
 """Stepping several environments side by side, in a way that can be stopped and taken up again."""
 
-import math
 from collections import deque
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from typing import Any
 
+import gymnasium
 import numpy as np
 
 from minidreamer.config import EnvSettings
+from minidreamer.envs import calls
 from minidreamer.envs.interface import Interface
 from minidreamer.envs.make import Env, EnvFailure
 from minidreamer.envs.spaces import Floats, all_finite
@@ -15,7 +17,7 @@ from minidreamer.errors import UserError
 from minidreamer.spec import Steps
 
 # Lower seeds are left to evaluation, so that it never plays a training episode.
-_SEEDS = (2**24, 2**31)
+TRAINING_SEEDS = (2**24, 2**31)
 # An episode of more agent steps than this is not played again on resume; a new one starts.
 _LONGEST_REPLAYED = 5000
 
@@ -27,6 +29,16 @@ class Episode:
     length: int = 0  # simulator steps
     score: float = 0.0
     ended: bool = False
+
+
+class _Lent(gymnasium.Wrapper[Any, Any, Any, Any]):
+    def __init__(self, env: Env, on_reset: Callable[[], None]) -> None:
+        super().__init__(env)
+        self._on_reset = on_reset
+
+    def reset(self, **arguments: Any) -> Any:
+        self._on_reset()
+        return self.env.reset(**arguments)
 
 
 class Collector:
@@ -41,6 +53,7 @@ class Collector:
     ) -> None:
         self.steps = 0  # of the simulators
         self.finished: deque[Episode] = deque(maxlen=10_000)
+        self.count = len(envs)
         self._envs = envs
         self._interface = interface
         self._repeat = settings.action_repeat
@@ -49,6 +62,13 @@ class Collector:
         self._episodes = [Episode(ended=True) for _ in envs]
         self._actions: deque[Floats] = deque(maxlen=_LONGEST_REPLAYED)
         self._readings = np.zeros((len(envs), interface.spec.readings), np.float32)
+        self._lends = self._disturbed = False
+
+    def lend(self) -> Env:
+        """The only environment, for others to play between steps. Its episode is then restored."""
+        self._lends = True
+        (env,) = self._envs
+        return _Lent(env, lambda: setattr(self, "_disturbed", True))
 
     @property
     def between_episodes(self) -> bool:
@@ -56,6 +76,8 @@ class Collector:
 
     def step(self, action: Floats) -> Steps[Floats]:
         """action [N, A] -> Steps [N, ...], in fresh arrays."""
+        if self._disturbed:
+            self._restore()
         commands = self._interface.actions.decode(action)
         encode = self._interface.observations.encode
         action, readings = action.copy(), np.empty_like(self._readings)
@@ -64,8 +86,9 @@ class Collector:
             for index, env in enumerate(self._envs):
                 episode = self._episodes[index]
                 if episode.ended:
-                    episode = self._episodes[index] = Episode(int(self._rng.integers(*_SEEDS)))
-                    observation, _ = env.reset(seed=episode.seed)
+                    seed = int(self._rng.integers(*TRAINING_SEEDS))
+                    episode = self._episodes[index] = Episode(seed)
+                    observation, _ = calls.reset(env, seed)
                     action[index], first[index] = 0, 1
                 else:
                     before = episode.length
@@ -93,20 +116,21 @@ class Collector:
         paid = 0.0
         for _ in range(self._repeat):
             episode.length += 1
-            observation, reward, terminated, truncated, _ = env.step(command)
-            paid += finite_reward(reward)
+            observation, reward, terminated, truncated, _ = calls.step(env, command)
+            paid += reward
             if terminated or truncated:
                 episode.ended = True
                 break
         episode.actions += 1
         episode.score += paid
-        return observation, paid, bool(terminated)
+        return observation, paid, terminated
 
     def state(self) -> tuple[dict[str, Floats], dict[str, Any]]:
         """Arrays, and facts that JSON can hold."""
         longest = max(episode.actions for episode in self._episodes)
         actions = np.array(list(self._actions)[-longest:] if longest else [], np.float32)
         facts = {"steps": self.steps, "episodes": [asdict(each) for each in self._episodes]}
+        facts["lends"] = self._lends
         return {"actions": actions, "readings": self._readings}, facts
 
     def load(self, arrays: dict[str, Floats], facts: dict[str, Any]) -> int:
@@ -115,21 +139,25 @@ class Collector:
         self._episodes = [Episode(**each) for each in facts["episodes"]]
         self._actions.extend(arrays["actions"])
         self._readings = arrays["readings"]
-        lost = 0
+        return self._restore()
+
+    def _restore(self) -> int:
+        self._disturbed, lost = False, 0
         for index, episode in enumerate(self._episodes):
             try:
                 if not episode.ended and not self._play_back(index, episode):
                     episode.ended = True
                     lost += 1
             except Exception as error:
-                raise EnvFailure.raised(f"Environment {index} failed on resume", error) from error
+                what = f"Environment {index} failed as its episode was played back"
+                raise EnvFailure.raised(what, error) from error
         return lost
 
     def _play_back(self, index: int, saved: Episode) -> bool:
         if saved.actions > len(self._actions):
             return False
         env, episode = self._envs[index], Episode(saved.seed)
-        observation, _ = env.reset(seed=saved.seed)
+        observation, _ = calls.reset(env, saved.seed)
         for action in list(self._actions)[len(self._actions) - saved.actions :]:
             command = self._interface.actions.decode(action[index : index + 1])[0]
             observation, _, _ = self._act(env, episode, command)
@@ -137,10 +165,3 @@ class Collector:
                 return False
         readings = self._interface.observations.encode(observation)
         return episode == saved and np.array_equal(readings, self._readings[index])
-
-
-def finite_reward(reward: Any) -> float:
-    value = float(reward.item() if isinstance(reward, np.ndarray) else reward)
-    if not math.isfinite(value):
-        raise UserError(f"the reward is {value}")
-    return value

@@ -1,5 +1,7 @@
 """Walking nested Gymnasium spaces, and storing them as JSON."""
 
+import math
+import reprlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -7,8 +9,12 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
+from minidreamer.envs.limits import require_small
+
 type Space = spaces.Space[Any]
 type Floats = NDArray[np.float32]
+
+LARGEST = float(np.finfo(np.float32).max)  # The agent computes in float32.
 
 
 class Leaf(NamedTuple):
@@ -53,6 +59,17 @@ def all_finite(array: Floats) -> bool:
     return bool(np.count_nonzero(np.isfinite(array)) == array.size)
 
 
+def shaped(array: NDArray[Any], shape: tuple[int, ...]) -> NDArray[Any]:
+    """`array` as `shape`, unless that would scramble its axes. Raises `ValueError`."""
+    if array.shape == shape:
+        return array
+    given, declared = ([side for side in each if side != 1] for each in (array.shape, shape))
+    is_flat = min(len(given), len(declared)) < 2
+    if array.size != math.prod(shape) or not (is_flat or given == declared):
+        raise ValueError(f"it has shape {array.shape}, and its space declares {shape}")
+    return array.reshape(shape)
+
+
 def is_text(space: Space) -> bool:
     return space.dtype is not None and space.dtype.kind == "U"
 
@@ -70,7 +87,7 @@ class Choices:
 
     def encode(self, value: Any) -> Floats:
         """[*shape] -> [size]"""
-        index = np.asarray(value, np.int64).reshape(self.counts.shape) - self.start
+        index = shaped(np.asarray(value, np.int64), self.shape).ravel() - self.start
         if ((index < 0) | (index >= self.counts)).any():
             raise ValueError(f"{value} is outside its space")
         one_hot = np.zeros(self.size, np.float32)
@@ -83,8 +100,8 @@ class Choices:
         return np.reshape(index + self.start, (len(scores), *self.shape))
 
 
-def _outline(space: spaces.Box) -> list[Any]:
-    return [space.low.min().item(), space.high.max().item(), list(space.shape), str(space.dtype)]
+def _is_even(space: spaces.Box) -> bool:
+    return all(bound.min() == bound.max() for bound in (space.low, space.high))
 
 
 def to_json(space: Space) -> dict[str, Any]:
@@ -93,8 +110,9 @@ def to_json(space: Space) -> dict[str, Any]:
             return {"Dict": [[key, to_json(child)] for key, child in space.items()]}
         case spaces.Tuple():
             return {"Tuple": [to_json(child) for child in space]}
-        case spaces.Box() if space.low.size > 1000 and space == spaces.Box(*_outline(space)):
-            return {"EvenBox": _outline(space)}
+        case spaces.Box() if space.low.size > 1000 and _is_even(space):
+            bounds = space.low.min().item(), space.high.max().item()
+            return {"EvenBox": [*bounds, list(space.shape), str(space.dtype)]}
         case spaces.Box():
             return {"Box": [space.low.tolist(), space.high.tolist(), str(space.dtype)]}
         case spaces.Discrete():
@@ -103,6 +121,8 @@ def to_json(space: Space) -> dict[str, Any]:
             return {"MultiDiscrete": [space.nvec.tolist(), space.start.tolist(), str(space.dtype)]}
         case spaces.MultiBinary():
             return {"MultiBinary": space.n}
+    if not is_text(space):
+        raise ValueError(f"a {type(space).__name__} space cannot be stored")
     return {"Text": None}
 
 
@@ -114,12 +134,18 @@ def from_json(stored: dict[str, Any]) -> Space:
             return spaces.Tuple(map(from_json, children))
         case {"Box": [low, high, dtype]}:
             return spaces.Box(np.array(low, dtype), np.array(high, dtype), dtype=dtype)
-        case {"EvenBox": outline}:
-            return spaces.Box(*outline)
+        case {"EvenBox": [low, high, [*shape], dtype]}:
+            require_small("An EvenBox", tuple(map(int, shape)))
+            return spaces.Box(low, high, shape, dtype)
         case {"Discrete": [count, start, dtype]}:
             return spaces.Discrete(count, start=start, dtype=dtype)
         case {"MultiDiscrete": [counts, start, dtype]}:
             return spaces.MultiDiscrete(counts, dtype, start=start)
         case {"MultiBinary": shape}:
             return spaces.MultiBinary(shape)
-    return spaces.Text(1)
+        case {"Text": _}:
+            return spaces.Text(1)
+    raise ValueError(
+        f"{reprlib.repr(stored)} is no space. Write one of Box: [low, high, dtype], Discrete: "
+        "[n, start, dtype], MultiDiscrete, MultiBinary, Text, Dict or Tuple"
+    )

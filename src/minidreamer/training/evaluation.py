@@ -1,12 +1,12 @@
 """Playing whole episodes with a policy, and summing them up."""
 
+import math
 from collections.abc import Iterable
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from minidreamer.envs import Env, EnvFailure, Interface
-from minidreamer.envs.collector import finite_reward
+from minidreamer.envs import Env, EnvFailure, Interface, calls
 
 
 class Player(Protocol):
@@ -45,7 +45,15 @@ class Outcome(NamedTuple):
 
 
 def time_limit(env: Env) -> int | None:
-    return env.spec.max_episode_steps if env.spec else None
+    """The steps after which `env` says that it ends an episode, if it says so."""
+    if env.spec and env.spec.max_episode_steps:
+        return env.spec.max_episode_steps
+    if env.has_wrapper_attr("_max_episode_steps"):  # a TimeLimit around a class with no id
+        return int(env.get_wrapper_attr("_max_episode_steps"))
+    arguments = env.spec.kwargs if env.spec else {}
+    if frames := arguments.get("max_num_frames_per_episode"):  # ALE counts the emulator's frames.
+        return math.ceil(int(frames) / int(np.min(arguments.get("frameskip", 1))))
+    return None
 
 
 def play(env: Env, policy: Player, seed: int, cut: int) -> Outcome:
@@ -54,13 +62,13 @@ def play(env: Env, policy: Player, seed: int, cut: int) -> Outcome:
     terminated = truncated = False
     policy.reset()
     try:
-        observation, info = env.reset(seed=seed)
+        observation, info = calls.reset(env, seed)
         origin = info.get("x_position")
         while not (terminated or truncated) and length < limit:
             action = policy(observation)
             length += 1
-            observation, reward, terminated, truncated, info = env.step(action)
-            score += finite_reward(reward)
+            observation, reward, terminated, truncated, info = calls.step(env, action)
+            score += reward
             if origin is None:  # The v4 environments report nothing on reset.
                 origin = info.get("x_position")
     except Exception as error:
@@ -70,7 +78,7 @@ def play(env: Env, policy: Player, seed: int, cut: int) -> Outcome:
     if any(base.__name__ == "MiniGridEnv" for base in type(env.unwrapped).__mro__):
         success = score > 0
     distance = float(info["x_position"] - origin) if "x_position" in info else None
-    return Outcome(score, length, bool(terminated), bool(truncated), success, distance)
+    return Outcome(score, length, terminated, truncated, success, distance)
 
 
 def summarise(played: Iterable[Outcome]) -> dict[str, float]:

@@ -6,29 +6,33 @@ from typing import Any
 import gymnasium
 
 from minidreamer.data import Episode
-from minidreamer.envs import Env
-from minidreamer.envs.collector import finite_reward
+from minidreamer.data.packed import Packed
+from minidreamer.envs import Env, calls
 from minidreamer.training.evaluation import Player, play
+from minidreamer.training.progress import say
 
 
 class _Recorder(gymnasium.Wrapper[Any, Any, Any, Any]):
-    """Copies what it sees, since some environments return the same array at every step."""
-
-    def reset(self, **arguments: Any) -> Any:
-        observation, info = self.env.reset(**arguments)
-        self.observations, self.actions = [deepcopy(observation)], list[Any]()
-        self.rewards: list[float] = []
+    def reset(self, *, seed: Any = None, options: Any = None) -> Any:
+        observation, info = calls.reset(self.env, seed)
+        self.observations, self.actions, self.rewards = Packed(), list[Any](), list[float]()
+        self.observations.append(observation)
         return observation, info
 
     def step(self, action: Any) -> Any:
         self.actions.append(deepcopy(action))
-        observation, reward, *rest = self.env.step(action)
-        self.observations.append(deepcopy(observation))
-        self.rewards.append(finite_reward(reward))
+        observation, reward, *rest = calls.step(self.env, action)
+        self.observations.append(observation)
+        self.rewards.append(reward)
         return observation, reward, *rest
 
 
 def record(env: Env, policy: Player, seed: int, cut: int) -> Episode:
     recorder = _Recorder(env)
-    terminated = play(recorder, policy, seed, cut).terminated
-    return Episode(recorder.observations, recorder.actions, recorder.rewards, terminated)
+    outcome = play(recorder, policy, seed, cut)
+    if not (outcome.terminated or outcome.truncated):
+        say(
+            f"Note: the episode with seed {seed} was cut after {outcome.length:,} steps. To play "
+            "longer, declare a limit: --env-arg max_episode_steps=N for an id, or a TimeLimit."
+        )
+    return Episode(recorder.observations, recorder.actions, recorder.rewards, outcome.terminated)
