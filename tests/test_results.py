@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from html.parser import HTMLParser
 
 import av
@@ -14,10 +15,10 @@ from PIL import Image, ImageSequence
 import minidreamer
 from minidreamer.diagnostics import accuracy, comparison
 from minidreamer.diagnostics.curves import training
-from minidreamer.diagnostics.files import report_folder
 from minidreamer.diagnostics.report import make_study
 from minidreamer.diagnostics.statistics import margin
 from minidreamer.envs import rendering
+from minidreamer.files import report_folder
 from pictures import SMALL_IMAGES
 from test_cli import call
 from toys import Cart, contents, train
@@ -30,7 +31,7 @@ class Named(Cart):
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 10}  # noqa: RUF012
 
-    def __init__(self, render_mode=None, **kwargs):
+    def __init__(self, render_mode=None, site=None, **kwargs):
         super().__init__(**kwargs)
         self.render_mode = render_mode
         parts = (gymnasium.spaces.Box(-np.inf, np.inf, (n,), np.float64) for n in (2, 1))
@@ -72,10 +73,15 @@ def run(tmp_path_factory):
 
 
 def test_a_report_is_whole_and_keeps_a_users_names_as_text(run, capsys):
-    status, out, _ = call(capsys, "diagnose", str(run), "--json", "--env-arg=length=30")
+    status, out, _ = call(
+        capsys, "diagnose", str(run), "--json", "--env-arg=length=30", "--env-arg=site=plant-7"
+    )
     report, page = json.loads(out), Page(run / "diagnosis/index.html")
-    assert status == 0 and report == json.loads((run / "diagnosis/report.json").read_text())
+    stored = json.loads((run / "diagnosis/report.json").read_text())
+    assert status == 0 and report == stored | {"page": str(run / "diagnosis/index.html")}
     assert report["model_steps"] == 30 * report["episodes"]
+    for text in (page.text, json.dumps(stored)):
+        assert "plant-7" not in text and str(run.parent) not in text
     assert set(report["error"]["groups"]) == set(ODD_NAMES)
     assert "script" not in page.tags and all(name in page.text for name in ODD_NAMES)
     assert page.images == {path.name for path in run.glob("diagnosis/*.png")}
@@ -108,6 +114,7 @@ def test_pixels_with_no_simulator_are_diagnosed_on_held_out_episodes(tmp_path):
     assert report["trust"]["no_change"][:2] == pytest.approx([2, 0], rel=0.05)
     assert {"imagination.webp", "worst.webp"} <= Page(agent.run / "diagnosis/index.html").images
     assert Image.open(agent.run / "diagnosis/imagination.webp").n_frames > 6
+    assert not any(str(tmp_path).encode() in x for x in contents(agent.run / "diagnosis").values())
 
 
 def test_a_report_replaces_only_the_files_of_an_earlier_one(tmp_path):
@@ -197,6 +204,22 @@ def test_compare_finds_runs_at_any_depth_and_groups_their_seeds(tmp_path, monkey
     assert re.search(rf"env.args.kind={re.escape(ODD_NAMES[1])} +2 +65 +± 317.6\n", out), out
     assert re.search(r"env.args.kind=plain +1 +70 +-\n", out)
     assert minidreamer.compare(["sweep"]).figure.name == "compare-2.png"
+
+
+def test_compare_counts_a_seed_once_and_its_figure_shows_no_argument(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    for name, host, steps in (("a", "one", 5), ("longer", "one", 9), ("b", "two", 5)):
+        (tmp_path / name).mkdir()
+        settings = {"env": {"args": {"address": f"tcp://me:hunter2@plant-{host}"}}}
+        (tmp_path / name / "config.toml").write_text(tomli_w.dumps(settings))
+        rows = ({"steps": x, "minutes": x, "eval/return_mean": x} for x in range(steps))
+        (tmp_path / name / "metrics.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    shutil.copytree("b", "copy")
+    status, out, err = call(capsys, "compare", "a", "longer", "b", "copy", "--out=curves.svg")
+    assert status == 0 and "a is left out" in err and "hunter2" not in out
+    assert re.search(r"plant-one +1 +8 +-\n.*plant-two +1 +4 +-\n", out), out
+    figure = (tmp_path / "curves.svg").read_text()
+    assert "env.args.address as in row 2 (1 seed)" in figure and "plant" not in figure
 
 
 def test_the_shipped_walker_walks_and_its_model_foresees_twelve_steps():

@@ -1,5 +1,6 @@
 """The analyses, on models whose every flaw is known."""
 
+import tracemalloc
 from dataclasses import replace
 from itertools import pairwise
 
@@ -90,6 +91,38 @@ def test_a_model_that_predicts_no_change_has_exactly_the_baselines_error():
     np.testing.assert_allclose(groups["clock"]["model"], np.arange(1, 51) / unit, rtol=1e-5)
     assert groups["clock"]["trusted_steps"] == int(0.5 * unit)
     assert accuracy.trust(study).alarming and learning.actions(study).alarming
+
+
+def test_the_headline_is_one_that_most_branches_meet():
+    def imagine(latents, actions):
+        """Two branches in five are wrong from their seventh step on, by 0.8 on average."""
+        futures = Exact().imagine(latents, actions)
+        futures[6:, np.arange(len(latents)) % 5 < 2, 1] += 1.6 * unit
+        return futures
+
+    unit = study_of().units[1]
+    found = accuracy.trust(study_of(imagine=imagine))
+    assert found.numbers["model"].max() < accuracy.TRUSTED_ERROR
+    assert found.title == "The model can be trusted for 6 steps"
+
+
+def test_a_prediction_of_nan_is_not_trusted():
+    study = study_of(step=lambda x, action: x * np.where(np.arange(len(x)) % 2, np.nan, 1)[:, None])
+    assert accuracy.trust(study).numbers["steps"] == 0
+
+
+def test_a_study_of_many_readings_holds_no_error_for_each_of_them():
+    width, count = 4000, 400
+    readings = np.random.default_rng(0).random((count, width), np.float32)
+    first, model = np.float32(np.arange(count) % 100 == 0), Exact()
+    model.step = lambda x, action: x
+    real = Steps(readings, np.zeros((count, 1), np.float32), 0 * first, first, 0 * first)
+    study = Study(model, real, Spec(width, 1), [("x", f"x[{i}]") for i in range(width)])
+    tracemalloc.start()
+    accuracy.trust(study), accuracy.by_group(study), learning.actions(study)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 60e6  # Errors of 256 branches would take 200 MB for each of three curves.
 
 
 def test_the_floor_is_the_error_of_decoding_what_was_seen():

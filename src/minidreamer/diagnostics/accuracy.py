@@ -19,22 +19,25 @@ from minidreamer.diagnostics.study import Study
 
 TRUSTED_ERROR = 0.5
 AHEAD = "model steps after the branch point"
+_TRUSTED_SHARE = 0.75  # of the branches
 _CHECKPOINT = 12  # simulator steps
 _EARLY = 10  # model steps over which a model should beat the baseline
 _MOST_GROUPS = 16
 
 
 def trust(study: Study) -> Finding:
-    curves = _curves(study, study.varying)
-    steps, naive = (leading(curves[name] < TRUSTED_ERROR) for name in ("model", "no_change"))
-    horizon = len(study.steps)
-    by_branch = np.cumprod(~(study.overall(study.model_errors) >= TRUSTED_ERROR), 0).sum(0)
-    low, high = np.percentile(by_branch[study.valid[-1]], (25, 75), method="nearest").tolist()
+    curves, horizon = _curves(study), len(study.steps)
+    steps, naive = (_trusted_steps(study, x) for x in (study.model_errors, study.no_change_errors))
+    lasting = _lasting(study, study.pool(study.model_errors))
+    low, middle, high = (leading(lasting >= share) for share in (0.75, 0.5, 0.25))
     text = (
-        "Trust lasts while the mean error, under the real actions, is below half that of always "
-        f"guessing the average. The middle half of single branches last {low} to {high} steps, "
-        f"and assuming no change lasts {naive}."
+        "Trust lasts while the error under the real actions stays below half that of always "
+        "guessing the average, both in three branches of four and in the mean. Half of the "
+        f"branches last {counted(middle, 'step')}, and assuming no change lasts {naive}."
     )
+    by_part = {name: _trusted_steps(study, study.model_errors, name) for name in study.groups}
+    if by_part[weakest := min(by_part, key=by_part.__getitem__)] < steps:
+        text += f" The weakest part, {weakest}, lasts {by_part[weakest]}."
     beats_no_change = (curves["model"] < curves["no_change"])[:_EARLY].mean() > 0.5
     if curves["floor"][0] >= TRUSTED_ERROR:
         verdict = "The model cannot reconstruct even what it has seen: train it longer or wider."
@@ -44,7 +47,7 @@ def trust(study: Study) -> Finding:
         verdict = "The model holds for as long as it was checked."
     else:
         verdict = f"Predictions more than {counted(steps, 'step')} ahead are only a rough guide."
-    panel = _panel(study, "all readings", study.varying)
+    panel = _panel(study)
     limit = Series("limit of trust", study.steps, np.full(horizon, TRUSTED_ERROR), REAL, "dashed")
     return Finding(
         "trust",
@@ -65,14 +68,14 @@ def trust(study: Study) -> Finding:
 def by_group(study: Study) -> Finding:
     step = min(max(round(_CHECKPOINT / study.repeat), 1), len(study.steps))
     groups = {}
-    for name, columns in study.groups.items():
-        curves = _curves(study, columns)
+    for name in study.groups:
+        curves = _curves(study, name)
         model, naive = (
-            mean(errors[step - 1][:, columns] * study.units[columns])
+            mean(study.pool(errors[step - 1], name, raw=True))
             for errors in (study.model_errors, study.no_change_errors)
         )
         groups[name] = {
-            "trusted_steps": leading(curves["model"] < TRUSTED_ERROR),
+            "trusted_steps": _trusted_steps(study, study.model_errors, name),
             "against_no_change": ratio(curves["model"], curves["no_change"])[step - 1],
             "against_no_change_in_raw_units": ratio(model, naive),
             # A gait that repeats makes the baseline swing from one step to the next.
@@ -81,7 +84,9 @@ def by_group(study: Study) -> Finding:
             ),
             **curves,
         }
-    errors = mean(study.model_errors[step - 1], 0)
+    alive = study.valid[step - 1]
+    guesses = study.model.decode(study.imagined[step - 1, alive])
+    errors = mean(study.column_errors(guesses, study.future[step - 1, alive]), 0)
     readings = {study.names[column]: errors[column] for column in study.varying}
     ranked = sorted(groups, key=lambda x: (groups[x]["trusted_steps"], -mean(groups[x]["model"])))
     when = counted(step * study.repeat, "simulator step")
@@ -100,21 +105,38 @@ def by_group(study: Study) -> Finding:
         f"The model is weakest on {ranked[0]} and strongest on {ranked[-1]}." * (len(ranked) > 1),
         f"After {when}, the largest errors are in: {worst}." * (len(readings) > 3),
         {"checked_at": step * study.repeat, "groups": groups, "readings": readings},
-        panels=[_panel(study, name, study.groups[name]) for name in shown] * (len(shown) > 1),
+        panels=[_panel(study, name) for name in shown] * (len(shown) > 1),
         caption="Each body part stands for the positions of its joints." * bool(study.body),
         table=table,
     )
 
 
-def _curves(study: Study, columns: list[int]) -> dict[str, Any]:
+def _trusted_steps(study: Study, errors: Any, group: str | None = None) -> int:
+    """A mean alone would be held down by the few branches that go on well."""
+    pooled = study.pool(errors, group)
+    return leading((_lasting(study, pooled) >= _TRUSTED_SHARE) & (mean(pooled, 1) < TRUSTED_ERROR))
+
+
+def _lasting(study: Study, errors: Any) -> Any:
+    """[H, B] -> [H], the share of branches that have held so far (Kaplan and Meier's estimate).
+
+    A branch whose real episode ends counts for as long as it could be checked.
+    """
+    held = np.logical_and.accumulate(errors < TRUSTED_ERROR)
+    checked = study.valid & np.insert(held[:-1], 0, True, axis=0)
+    return np.cumprod(held.sum(1) / np.maximum(checked.sum(1), 1))
+
+
+def _curves(study: Study, group: str | None = None) -> dict[str, Any]:
     """Mean errors [H]."""
     errors = study.model_errors, study.no_change_errors, study.floor_errors
-    curves = (mean(each[..., columns].mean(-1), 1) for each in errors)
+    curves = (mean(study.pool(each, group), 1) for each in errors)
     return dict(zip(("model", "no_change", "floor"), curves, strict=True))
 
 
-def _panel(study: Study, title: str, columns: list[int]) -> Panel:
-    curves, band = _curves(study, columns), quartiles(study.model_errors[..., columns].mean(-1))
+def _panel(study: Study, group: str | None = None) -> Panel:
+    curves, band = _curves(study, group), quartiles(study.pool(study.model_errors, group))
+    title = "all readings" if group is None else group
     series = [
         Series("model", study.steps, curves["model"], IMAGINED, band=band),
         Series("no-change baseline", study.steps, curves["no_change"], MUTED, "dashed"),

@@ -58,14 +58,14 @@ def scene(study: Study, branch: int, length: int, worlds: Sequence[str]) -> Scen
 def typical_branches(study: Study) -> list[int]:
     """Of those that last to the end, the two at the terciles of the error."""
     whole = np.flatnonzero(study.valid[-1])
-    ranked = whole[study.overall(study.model_errors[:, whole]).mean(0).argsort()]
+    ranked = whole[study.pool(study.model_errors[:, whole]).mean(0).argsort()]
     return list(dict.fromkeys(ranked[len(ranked) * third // 3] for third in (1, 2)))
 
 
 def worst_branches(study: Study) -> list[int]:
     """The three whose first steps err most, no two of them at the same moment."""
     chosen: list[int] = []
-    for branch in np.argsort(-mean(study.overall(study.model_errors[:_WORST_STEPS]), 0)):
+    for branch in np.argsort(-mean(study.pool(study.model_errors[:_WORST_STEPS]), 0)):
         if (np.abs(study.starts[chosen] - study.starts[branch]) > _WORST_STEPS).all():
             chosen.append(branch)
     return chosen[:3]

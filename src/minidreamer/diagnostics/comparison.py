@@ -12,12 +12,14 @@ from matplotlib.colors import to_hex
 from matplotlib.ticker import MaxNLocator
 
 from minidreamer.config import flatten
+from minidreamer.credentials import masked
 from minidreamer.diagnostics.curves import Rows, curve, read_rows
-from minidreamer.diagnostics.files import new_file
 from minidreamer.diagnostics.findings import Panel, Series, counted
 from minidreamer.diagnostics.plots import draw, figure
 from minidreamer.diagnostics.statistics import margin, mean
 from minidreamer.errors import UserError
+from minidreamer.files import new_file
+from minidreamer.training.progress import say
 from minidreamer.training.run import Run
 
 _METRICS = {
@@ -29,6 +31,7 @@ _METRICS = {
 _INCIDENTAL = {"env.path"} | {
     f"training.{key}" for key in ("seed", "steps", "minutes", "log_seconds", "save_seconds")
 }
+_PRIVATE = ("env.args.", "data.path")  # A figure is passed around, so it shows no value of these.
 _MOST_BINS = 40
 
 
@@ -36,13 +39,24 @@ class Group(NamedTuple):
     """Runs that share their settings."""
 
     settings: dict[str, Any]  # those in which the groups differ
-    runs: list[Path]
+    runs: list[Path]  # one for each seed
     last: float  # the mean of each run's last score
     margin: float  # of that mean's 95% interval; NaN for one run
 
     @property
     def label(self) -> str:
-        return ", ".join(f"{key}={value}" for key, value in self.settings.items()) or "all runs"
+        pairs = (f"{key}={value}" for key, value in self.settings.items())
+        return masked(", ".join(pairs)) or "all runs"
+
+    def legend(self, row: int) -> str:
+        """The table has the values that this leaves out, in that `row`."""
+        public = {k: v for k, v in self.settings.items() if not k.startswith(_PRIVATE)}
+        label = self._replace(settings=public).label
+        if len(label) >= 90:  # It would crowd the plot out.
+            return f"row {row}"
+        if private := [key for key in self.settings if key not in public]:
+            return f"{label}, " * bool(public) + f"{', '.join(private)} as in row {row}"
+        return label
 
 
 class Comparison(NamedTuple):
@@ -74,6 +88,9 @@ def compare(
     members: dict[str, list[Run]] = {}
     for run, table in tables.items():
         members.setdefault(json.dumps({key: table.get(key) for key in keys}), []).append(run)
+    members = {
+        settings: _one_for_each_seed(each, tables, logs) for settings, each in members.items()
+    }
     groups = []
     for settings, seeds in members.items():
         scores = np.concatenate([curve(logs[run], metrics[0])[1][-1:] for run in seeds])
@@ -105,6 +122,17 @@ def binned(curves: Sequence[tuple[Any, Any]]) -> tuple[Any, Any]:
     return means(places, places), np.array([means(x, y) for x, y in curves])
 
 
+def _one_for_each_seed(
+    runs: list[Run], tables: dict[Run, dict[str, Any]], logs: dict[Run, Rows]
+) -> list[Run]:
+    """Runs of one seed are no independent samples. The one that went furthest stands for them."""
+    kept: dict[int, Run] = {}
+    for run in sorted(runs, key=lambda run: -curve(logs[run], "steps")[0].max(initial=0)):
+        if (first := kept.setdefault(tables[run]["training.seed"], run)) is not run:
+            say(f"Note: {run.path} is left out, since {first.path} has its settings and its seed.")
+    return [run for run in runs if run in kept.values()]
+
+
 def _find(name: str | Path) -> list[Run]:
     folder = Path(name)
     if not folder.is_dir() or Run(folder).config_path.exists():
@@ -131,9 +159,7 @@ def _plot(
                 places, values = binned(curves)
                 middle, colour = mean(values, 0), to_hex(palette(index % palette.N))
                 band = middle + np.outer([-1, 1], [margin(each) for each in values.T])
-                # A long list of settings would crowd the plot out, and the table has them all.
-                name = group.label if len(group.label) < 90 else str(group.runs[0])
-                label = f"{name} ({counted(len(seeds), 'seed')})"
+                label = f"{group.legend(index + 1)} ({counted(len(seeds), 'seed')})"
                 lines += [Series("", places, each, colour, "faint") for each in values]
                 lines.append(Series(label, places, middle, colour, band=band))
                 counts.append(Series("", places, np.isfinite(values).sum(0), colour, "steps"))

@@ -18,6 +18,7 @@ _PANELS = {
     "episode length": ("train/length_mean", "eval/length_mean"),
     "distance": ("", "eval/distance_mean"),
     "success rate": ("", "eval/success_rate"),
+    "validation error": ("", "validation/error"),
     "held-out error": ("", "held_out/error"),
     "world-model loss": ("loss/world", ""),
     "critic loss": ("loss/critic", ""),

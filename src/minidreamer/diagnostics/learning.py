@@ -28,8 +28,8 @@ def actions(study: Study) -> Finding:
     pool = study.real.action[study.age > 0]
     shuffled = pool[np.random.default_rng(0).integers(len(pool), size=taken.shape[:2])]
     misled = study.model.imagine(study.latents[study.starts], shuffled)
-    right = study.overall(study.model_errors[: len(steps)])
-    wrong = study.overall(study.errors_of(misled))
+    right = study.pool(study.model_errors[: len(steps)])
+    wrong = study.pool(study.errors_of(misled))
     factor = mean(wrong) / max(mean(right), 1e-9)
     if stuck := np.isclose(shuffled, taken, atol=0.02).all(-1).mean() > 0.9:
         verdict = "The policy nearly always takes the same action, so this cannot be told."

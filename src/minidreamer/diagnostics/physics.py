@@ -9,7 +9,7 @@ from minidreamer.diagnostics.accuracy import AHEAD
 from minidreamer.diagnostics.findings import IMAGINED, REAL, WORLDS, Finding, Panel, Series, percent
 from minidreamer.diagnostics.statistics import margin, mean, quartiles, ratio
 from minidreamer.diagnostics.study import Study
-from minidreamer.envs.body import POSITIONS, Body
+from minidreamer.envs.body import Body
 
 _LIMIT_SLACK, _FLOOR_SLACK = np.radians(15), 0.05
 _FALLEN = 0.75  # of the usual real height
@@ -21,16 +21,16 @@ def physics(study: Study) -> Iterator[Finding]:
     if not (body := study.body):
         return
     if pairs := [pair for pair in body.pairs if set(pair) <= study.groups.keys()]:
-        yield sides(study, body, pairs)
+        yield sides(study, pairs)
     if not body.can_pose:
         return
     touching = np.isfinite(body.clearances(body.pose(study.real.readings[None])[0]))
     if (landing := (touching & ~np.roll(touching, 1, 0)).any(1) & (study.age > 0)).any():
         yield contacts(study, landing)
     worlds = {
-        "real": study.real.readings[study.future],
-        "imagined": study.model.decode(study.imagined),
-        "dreamed": study.model.decode(study.dreamed),
+        "real": study.real.readings[:, : study.spec.numbers][study.future],
+        "imagined": study.numbers_in(study.imagined),
+        "dreamed": study.numbers_in(study.dreamed),
     }
     yield violations(study, body, worlds)
     if touching.any():
@@ -45,7 +45,7 @@ def contacts(study: Study, landing: Any) -> Finding:
     numbers: dict[str, Any] = {}
     panels, phrases = [], []
     for name in (x for x in ("positions", "velocities") if x in study.groups):
-        errors = study.one_step_errors[:, study.groups[name]].mean(1)
+        errors = study.pool(study.one_step_errors, name)
         here, away = mean(errors[landing]), mean(errors[~near])
         numbers[name] = {"at_touchdown": here, "away": away, "ratio": ratio(here, away)}
         around = np.where(inside, errors.take(at + _AROUND[:, None], mode="clip"), np.nan)
@@ -69,12 +69,12 @@ def contacts(study: Study, landing: Any) -> Finding:
     return Finding("contacts", "Contacts", verdict, text, numbers, False, panels, caption)
 
 
-def sides(study: Study, body: Body, pairs: list[tuple[str, str]]) -> Finding:
+def sides(study: Study, pairs: list[tuple[str, str]]) -> Finding:
     """In the joints' own units, since one side may move more than the other."""
-    raw, episodes = study.model_errors * study.units, study.episode[study.starts]
+    episodes = study.episode[study.starts]
     numbers, panels, phrases = {}, [], []
     for pair in pairs:
-        left, right = (raw[..., body.readings(*POSITIONS, part=x)].mean(-1) for x in pair)
+        left, right = (study.pool(study.model_errors, part, raw=True) for part in pair)
         gaps = [mean((left - right)[:, episodes == each]) for each in np.unique(episodes)]
         differs = bool(abs(np.mean(gaps)) > margin(gaps))
         numbers[" / ".join(pair)] = {"left": mean(left), "right": mean(right), "differs": differs}

@@ -11,26 +11,27 @@ import jinja2
 import numpy as np
 
 from minidreamer.agent.foresight import Foresight
+from minidreamer.credentials import masked
+from minidreamer.data import VALIDATION
 from minidreamer.diagnostics import accuracy, learning
 from minidreamer.diagnostics.clips import write_pictures
 from minidreamer.diagnostics.curves import held_out, read_rows, training
 from minidreamer.diagnostics.episodes import gather
-from minidreamer.diagnostics.files import report_folder
 from minidreamer.diagnostics.physics import physics
 from minidreamer.diagnostics.plots import save_panels
 from minidreamer.diagnostics.study import Study, labels
+from minidreamer.files import report_folder
 from minidreamer.trained import Agent
-from minidreamer.training.logged import as_steps, rows_of
 from minidreamer.training.progress import say
 from minidreamer.training.run import Run
 
 
 def make_study(agent: Agent, env_args: Mapping[str, Any]) -> Study:
-    episodes, body = gather(agent, env_args)
+    steps, body = gather(agent, env_args)
     config, interface = agent.config, agent.interface
     return Study(
         Foresight(agent.learner),
-        as_steps(rows_of(episodes), agent),
+        steps,
         interface.spec,
         labels(interface.observations),
         body,
@@ -41,9 +42,13 @@ def make_study(agent: Agent, env_args: Mapping[str, Any]) -> Study:
 
 
 def write_report(agent: Agent, out: Path | None, env_args: Mapping[str, Any]) -> dict[str, Any]:
-    """Write index.html, its pictures and report.json into `out`. Returns what the JSON holds."""
+    """Write index.html, its pictures and report.json into `out`. Returns what the JSON holds.
+
+    A report is passed around, so it holds no local path and no value of an environment's argument.
+    Only the `page` that is returned says where it lies.
+    """
     shipped = agent.run.is_relative_to(Path(__file__).parents[1])
-    name = f"pretrained:{agent.run.name}" if shipped else str(agent.run)
+    name = f"pretrained:{agent.run.name}" if shipped else agent.run.resolve().name
     out = out or (Path(f"diagnosis-{agent.run.name}") if shipped else agent.run / "diagnosis")
     simulated = agent.config.data.simulator
     with report_folder(out) as folder:
@@ -70,13 +75,18 @@ def write_report(agent: Agent, out: Path | None, env_args: Mapping[str, Any]) ->
             if finding.panels:
                 save_panels(finding.panels, folder / f"{finding.key}.png")
         typical, worst, notes = write_pictures(study, folder)
+        if not (simulated or (agent.run / VALIDATION).exists()):
+            notes.append(
+                "This run of version 0.1.0 chose its best checkpoint on these very episodes, so "
+                "the errors of that one are too hopeful."
+            )
         count = study.episode[-1] + 1
         report: dict[str, Any] = _plain(
             {
-                "page": str(out / "index.html"),
+                "page": "index.html",
                 "run": name,
-                "environment": agent.config.env.id or agent.config.data.path,
-                "env_args": {key: str(value) for key, value in env_args.items()},
+                "environment": masked(agent.config.env.id) or "logged data",
+                "env_args": list(env_args),
                 "episodes": count,
                 "return_mean": study.real.reward.sum() * study.reward_scale / count,
                 "model_steps": len(study.episode) - count,
@@ -97,7 +107,7 @@ def write_report(agent: Agent, out: Path | None, env_args: Mapping[str, Any]) ->
         (folder / "report.json").write_text(json.dumps(report, allow_nan=False))
     for note in notes:
         say(f"Note: {note}")
-    return report
+    return report | {"page": str(out / report["page"])}
 
 
 def _plain(value: Any) -> Any:

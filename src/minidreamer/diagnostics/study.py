@@ -13,7 +13,8 @@ from minidreamer.envs.spaces import Floats
 from minidreamer.spec import Spec, Steps
 
 HORIZON = 50
-_BRANCHES, _IMAGE_BRANCHES = 256, 64
+_BRANCHES, _IMAGE_BRANCHES, _LEAST_BRANCHES = 256, 64, 32
+_MOST_VALUES = 2**23  # of the latents of all branches: wide ones get fewer branches
 _CONTEXT = 5  # steps that the model has seen at least, where episodes are long enough
 _MOST_PANELS = 8
 _OTHER_QUANTITIES = {
@@ -52,6 +53,7 @@ class Study:
 
     An error has C columns: one for each number, then one for the image if there is one. Its unit
     is the error of always guessing the average, and it is NaN where the real episode has ended.
+    Errors are kept only as their means over P pools of columns: see `pool`.
     """
 
     model: Model
@@ -84,6 +86,7 @@ class Study:
         context = np.minimum(_CONTEXT, (self.age + self.remaining) // 4)
         allowed = np.flatnonzero((self.age >= context) & (self.remaining > 0))
         count = _IMAGE_BRANCHES if self.spec.image else _BRANCHES
+        count = min(count, max(_MOST_VALUES // (HORIZON * self.spec.numbers or 1), _LEAST_BRANCHES))
         return np.sort(np.random.default_rng(0).permutation(allowed)[:count])
 
     @cached_property
@@ -126,28 +129,28 @@ class Study:
 
     @cached_property
     def model_errors(self) -> Any:
-        """[H, B, C]"""
+        """[H, B, P]"""
         return self.errors_of(self.imagined)
 
     @cached_property
     def no_change_errors(self) -> Any:
-        """[H, B, C], of guessing that all stays as it was at the branch point."""
+        """[H, B, P], of guessing that all stays as it was at the branch point."""
         last_seen = self.real.readings[self.starts]
         return self.masked(np.stack([self._errors(last_seen, steps) for steps in self.future]))
 
     @cached_property
     def floor_errors(self) -> Any:
-        """[H, B, C], of decoding a step that the model has seen."""
+        """[H, B, P], of decoding a step that the model has seen."""
         return self.masked(self._errors_at_each_step(self.latents)[self.future])
 
     @cached_property
     def one_step_errors(self) -> Any:
-        """[N, C]"""
+        """[N, P]"""
         errors = self._errors_at_each_step(self.foreseen)
         return np.where(self.age[:, None] > 0, errors, np.nan)
 
     def errors_of(self, latents: Floats) -> Any:
-        """Latents [h, B, L] of the first h steps after the branch points -> [h, B, C]."""
+        """Latents [h, B, L] of the first h steps after the branch points -> [h, B, P]."""
         pairs = zip(latents, self.future, strict=False)
         return self.masked(np.stack([self._errors(self.model.decode(x), at) for x, at in pairs]))
 
@@ -160,8 +163,20 @@ class Study:
         chunks = (slice(start, start + size) for start in range(0, len(latents), size))
         return np.concatenate([self._errors(self.model.decode(latents[at]), at) for at in chunks])
 
-    def _errors(self, readings: Floats, steps: Any) -> Any:
+    def column_errors(self, readings: Floats, steps: Any) -> Any:
+        """Guesses [n, R] of these real steps -> [n, C]."""
         return self._columns(np.abs(readings - self.real.readings[steps])) / self.units
+
+    def _errors(self, readings: Floats, steps: Any) -> Any:
+        errors = self.column_errors(readings, steps)
+        pools = [errors[:, self.varying]]
+        for columns in self.groups.values():
+            pools += [errors[:, columns], errors[:, columns] * self.units[columns]]
+        return np.column_stack([each.mean(1) for each in pools])
+
+    def pool(self, errors: Any, group: str | None = None, raw: bool = False) -> Any:
+        """[..., P] -> [...], the mean over all that varies or a group, maybe in `raw` units."""
+        return errors[..., 0 if group is None else 1 + 2 * list(self.groups).index(group) + raw]
 
     def _columns(self, differences: Any) -> Any:
         numbers, pixels = np.hsplit(differences, [self.spec.numbers])
@@ -171,7 +186,8 @@ class Study:
     def _spread(self) -> Any:
         readings = self.real.readings
         average = readings.mean(0, np.float64).astype(np.float32)
-        spread = self._columns(np.abs(readings - average)).mean(0)
+        chunks = np.array_split(readings, -(-len(readings) // _BRANCHES))
+        spread = sum(self._columns(np.abs(x - average)).sum(0) for x in chunks) / len(readings)
         return np.where(spread > 1e-6 * self._columns(np.abs(average[None]))[0], spread, 0)
 
     @cached_property
@@ -184,9 +200,9 @@ class Study:
         """The columns that count. Constants do not, unless nothing changes at all."""
         return np.flatnonzero(self._spread).tolist() or list(range(len(self._spread)))
 
-    def overall(self, errors: Any) -> Any:
-        """[..., C] -> [...]"""
-        return errors[..., self.varying].mean(-1)
+    def numbers_in(self, latents: Floats) -> Floats:
+        """[H, B, L] -> the readings [H, B, ...] that are no pixels."""
+        return np.stack([self.model.decode(x)[:, : self.spec.numbers].copy() for x in latents])
 
     @cached_property
     def names(self) -> list[str]:

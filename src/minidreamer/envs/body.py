@@ -35,8 +35,11 @@ class Body:
     @classmethod
     def of(cls, env: Env, read: Callable[[Any], Floats]) -> Self | None:
         """For the readings that `read` makes of an observation. It resets and steps `env`."""
-        found = simulator(env)
-        return cls(found[0], *probe(env, found[1], read)) if found else None
+        if not simulator(env):
+            return None
+        sources, seconds = probe(env, read)
+        found = simulator(env)  # as its last reset left it
+        return cls(found[0], sources, seconds) if found else None
 
     def readings(self, *quantities: str, part: str | None = None) -> list[int]:
         """The readings of these quantities (or of any), in one part (or in any)."""

@@ -32,7 +32,7 @@ def simulator(env: Env) -> tuple[Any, Any] | None:
     return (model, data) if found else None
 
 
-def probe(env: Env, data: Any, read: Callable[[Any], Floats]) -> tuple[list[Source | None], float]:
+def probe(env: Env, read: Callable[[Any], Floats]) -> tuple[list[Source | None], float]:
     """The source of each entry of `read(observation)`, and the seconds in a step."""
     actions = Actions(env.action_space)
     fields: dict[str, list[Any]] = {key: [] for key in ("qpos", "qvel", "qfrc_actuator", *PER_BODY)}
@@ -40,6 +40,9 @@ def probe(env: Env, data: Any, read: Callable[[Any], Floats]) -> tuple[list[Sour
     for step, action in enumerate(actions.decode(actions.random(_STEPS, np.random.default_rng(0)))):
         if ended:
             env.reset(seed=step)
+            found = simulator(env)  # A composer task builds a new one at each reset.
+            assert found
+            data = found[1]
         before = data.time
         observation, _, terminated, truncated, _ = env.step(action)
         ended, seconds = terminated or truncated, data.time - before

@@ -3,6 +3,7 @@
 import copy
 import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from ctypes.util import find_library
 from importlib import import_module
 from typing import Any
@@ -48,8 +49,27 @@ def _open_context(width: int, height: int) -> Any:
 class Studio:
     """The camera follows the body over an endless floor. Close it after use.
 
-    The floor and the shadows are flat shapes of its own: software GL takes ten times as long
-    over MuJoCo's textures and shadow maps.
+    It draws in a thread of its own. A thread has one current GL context, and an environment that
+    renders its own observations takes for granted that this stays its own.
+    """
+
+    def __init__(self, model: Any, width: int, height: int) -> None:
+        self._thread = ThreadPoolExecutor(1)
+        self._stage = self._thread.submit(_Stage, model, width, height).result()
+
+    def render(self, qpos: Doubles, colour: tuple[float, ...] | None = None) -> Frame:
+        """The body in this pose, in its own colours or in one (red, green, blue) from 0 to 1."""
+        return self._thread.submit(self._stage.render, qpos, colour).result()
+
+    def close(self) -> None:
+        with self._thread:
+            self._thread.submit(self._stage.close).result()
+
+
+class _Stage:
+    """The floor and the shadows are flat shapes of its own.
+
+    Software GL takes ten times as long over MuJoCo's textures and shadow maps.
     """
 
     def __init__(self, model: Any, width: int, height: int) -> None:
@@ -94,8 +114,7 @@ class Studio:
         camera.azimuth = 115 if FREE in model.jnt_type else 90
         camera.elevation = -55 if flat else -12
 
-    def render(self, qpos: Doubles, colour: tuple[float, ...] | None = None) -> Frame:
-        """The body in this pose, in its own colours or in one (red, green, blue) from 0 to 1."""
+    def render(self, qpos: Doubles, colour: tuple[float, ...] | None) -> Frame:
         model, data, scene = self._model, self._data, self._scene
         data.qpos = qpos
         mujoco.mj_kinematics(model, data)
@@ -116,7 +135,6 @@ class Studio:
         self._add_sky()
         if np.isfinite(self._floor):
             self._add_floor(moving)
-        self._gl.make_current()
         mujoco.mjr_render(self._viewport, scene, self._context)
         frame = np.empty((self._viewport.height, self._viewport.width, 3), np.uint8)
         mujoco.mjr_readPixels(frame, None, self._viewport, self._context)
@@ -155,6 +173,5 @@ class Studio:
         return geom
 
     def close(self) -> None:
-        self._gl.make_current()
         self._context.free()
         self._gl.free()
