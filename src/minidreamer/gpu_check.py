@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from minidreamer import bench, nn
 from minidreamer.agent import Learner
-from minidreamer.autograd import Generator, Tensor, grad, maximum
+from minidreamer.autograd import Generator, Tensor, grad, maximum, where
 from minidreamer.compiler.jit import backend, jit
 from minidreamer.config import Table, nest, read_preset, resolve
 from minidreamer.errors import UserError
@@ -35,7 +35,13 @@ class CheckError(Exception):
 
 
 def kernels() -> str:
-    """Rows of every kind, products in every orientation, convolutions, and NaN."""
+    """Each operation, rows of every kind, products in every orientation, convolutions, and NaN."""
+
+    def operations(x: Tensor, y: Tensor) -> list[Tensor]:
+        positive = y.exp()
+        arithmetic = [x + y, x - y, x * y, x / positive, -x, positive, positive.log()]
+        choices = [x < y, x.equal(maximum(x, y)), maximum(x, y), where(x < y, x, positive)]
+        return [*arithmetic, positive.sqrt(), x.tanh(), x.sigmoid(), *choices]
 
     def rows(x: Tensor) -> list[Tensor]:
         broken = maximum((x - 3).log(), 0)
@@ -53,7 +59,7 @@ def kernels() -> str:
 
     rng = np.random.default_rng(0)
     x, w = Tensor(rng.normal(size=(70, 3, 300))), Tensor(rng.normal(size=(3, 300, 17)))
-    in_rows = _both_ways(rows, [x], EXACT)
+    in_rows = max(_both_ways(operations, [x[0], x[1]], EXACT), _both_ways(rows, [x], EXACT))
     in_products = max(_both_ways(each, [x, w], TF32) for each in (products, convolutions))
     return f"largest errors {in_rows:.1e} in rows and {in_products:.1e} in products"
 
@@ -129,16 +135,18 @@ def _both_ways(
         expected = function(*inputs)
     compiled, eager = jit(function, "cuda")(*inputs), function(*[x.to("cuda") for x in inputs])
     return max(
-        _compare(f"{way} result {number} of {function.__name__}", x, expected[number], tolerance)
+        _compare(f"{way} result {n} of {function.__name__}", x, expected[n], tolerance, least=0)
         for way, results in (("compiled", compiled), ("eager", eager))
-        for number, x in enumerate(results)
+        for n, x in enumerate(results)
     )
 
 
-def _compare(what: str, actual: ArrayLike, expected: ArrayLike, tolerance: float) -> float:
-    """The largest difference, as a share of the largest expected value if that is above 1."""
+def _compare(
+    what: str, actual: ArrayLike, expected: ArrayLike, tolerance: float, least: float = 1
+) -> float:
+    """The largest difference, as a share of the largest expected value or else of `least`."""
     actual, expected = np.asarray(actual), np.asarray(expected)
-    error = float(np.abs(actual - expected).max() / max(np.abs(expected).max(), 1))
+    error = float(np.abs(actual - expected).max() / max(np.abs(expected).max(), least))
     if not error <= tolerance:
         raise CheckError(f"{what} differs from the CPU's by {error:.2g}")
     return error

@@ -115,7 +115,16 @@ def test_the_matrix_rate_times_a_product(monkeypatch):
     assert calls == [(8, 8, 8)]
 
 
-def test_the_gpu_check_fails_on_a_wrong_kernel(monkeypatch):
+@pytest.mark.parametrize("operation", source.EXPRESSIONS)
+def test_the_gpu_check_fails_if_any_operation_is_off_by_a_thousandth(monkeypatch, operation):
+    monkeypatch.setitem(
+        source.EXPRESSIONS, operation, f"1.001f * ({source.EXPRESSIONS[operation]})"
+    )
+    with pytest.raises(gpu_check.CheckError):
+        gpu_check.noise() if operation == "uniform" else gpu_check.kernels()
+
+
+def test_the_gpu_check_fails_on_a_kernel_that_loses_nan(monkeypatch):
     monkeypatch.setitem(source.EXPRESSIONS, "maximum", "{0} > {1} ? {0} : {1}")  # loses NaN
     with pytest.raises(gpu_check.CheckError, match="compiled result 6 of rows"):
         gpu_check.kernels()

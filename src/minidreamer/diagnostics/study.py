@@ -124,8 +124,11 @@ class Study:
     @cached_property
     def foreseen(self) -> Floats:
         """Latents [N, L], each imagined from the step before. Meaningless at first steps."""
-        before = np.roll(self.latents, 1, 0)
-        return self.model.imagine(before, self.real.action[None])[0, ...]
+        foreseen, size = np.empty_like(self.latents), len(self.starts)
+        for start in range(0, len(foreseen), size):  # in batches of the size that is compiled
+            at = np.arange(start, start + size).clip(max=len(foreseen) - 1)
+            foreseen[at] = self.model.imagine(self.latents[at - 1], self.real.action[None, at])[0]
+        return foreseen
 
     @cached_property
     def model_errors(self) -> Any:
