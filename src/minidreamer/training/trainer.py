@@ -40,10 +40,14 @@ def open_trainer(config: Config, factory: EnvFactory | None) -> Iterator[Trainer
 class Trainer:
     """Between iterations, every step so far is in the replay and the next action is chosen."""
 
-    def __init__(self, config: Config, envs: list[Env], spare_env: Env) -> None:
+    def __init__(
+        self, config: Config, envs: list[Env], spare_env: Env, interface: Interface | None = None
+    ) -> None:
         self.config = config
         self.spare_env = spare_env  # for evaluation
-        self.interface = Interface.of(spare_env, config.env.readings, config.env.image_size)
+        self.interface = interface or Interface.of(
+            spare_env, config.env.readings, config.env.image_size
+        )
         if config.world.encoder != "flat":
             self.interface = self.interface.with_anatomy(spare_env)
         spec = self.interface.spec
