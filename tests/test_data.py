@@ -67,7 +67,7 @@ def test_a_model_learned_with_no_simulator_predicts_episodes_that_it_never_saw(t
     shutil.rmtree(data)
     ((observations, actions, _, _),) = held_out_episodes(agent)
     stored = replay_of(agent.run)["readings"]
-    assert len(stored) == 9 * 201 + 1  # in two streams
+    assert len(stored) == 8 * 201
     assert not (stored == observations[50]).all(1).any()
     errors = []
     for t in range(5, 190, 10):
@@ -116,6 +116,7 @@ def test_a_warm_start_learns_first_from_steps_laid_out_as_the_simulators_are(tmp
         ("observations", lambda x: x[:-1], r"observations has shape \(13, 3\), not \(14, 3\)"),
         ("observations", lambda x: x[:, :2], r"observations has shape \(14, 2\)"),
         ("observations", lambda x: x * np.nan, "not finite"),
+        ("observations", lambda x: x * 0 - 1e300, r"size 1e\+300, which float32 cannot hold"),
         ("observations", lambda x: x.astype(object), "pickle"),
         ("actions", lambda x: x[1:], r"actions has shape \(12, 1\)"),
         ("actions", lambda x: x + 4, "actions holds values outside Box"),
@@ -136,7 +137,7 @@ def test_a_bad_array_is_refused_with_the_name_of_its_file(tmp_path, logged, name
     ("target", "settings", "message"),
     [
         ("CartPole-v1", {}, "not logged in the spaces of CartPole-v1"),
-        (None, {"replay.capacity": 100}, "replay.capacity=126"),
+        (None, {"replay.capacity": 100}, "replay.capacity=112"),
         (None, {"env.action_repeat": 2}, r"\.npz: its actions are not held for 2 steps"),
     ],
 )
@@ -146,10 +147,32 @@ def test_data_that_does_not_suit_the_run_is_refused(tmp_path, logged, target, se
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.parametrize("count", [2, 3, 10])
+def test_the_steps_that_are_reported_on_neither_train_nor_choose(tmp_path, count):
+    data, ending = tmp_path / "data", {"end": "terminated"}
+    minidreamer.collect("toys:Cart", episodes=count, out=data, env_args=ending)
+    agent = toys.train(tmp_path / "run", None, data=data, steps=2)
+    (held_out,) = held_out_episodes(agent)
+    (validation,) = read_episodes(agent.run / "validation").episodes.values()
+    used = (
+        held_out.observations,
+        validation.observations[count == 2 :],
+        replay_of(agent.run)["readings"],
+    )
+    reported, choosing, trained = ({*np.float32(x)[:, 0].tolist()} for x in used)
+    assert not (reported & choosing or reported & trained or choosing & trained)
+    assert replay_of(agent.run)["terminal"].any() == (count > 2)  # A cut is no end.
+    assert len(reported | choosing | trained) == 14 * count
+    last = json.loads((agent.run / "metrics.jsonl").read_text().splitlines()[-1])
+    score = checkpoint.read(agent.run / "best.safetensors").facts["score"]
+    assert -score == pytest.approx(last["validation/error"], rel=1e-4)
+    assert -score != pytest.approx(last["held_out/error"], rel=1e-4)
+
+
 def test_logged_images_reach_the_replay_as_pixels(tmp_path):
     data = minidreamer.collect("pictures:Lamp", episodes=3, out=tmp_path / "data")
     agent = toys.train(tmp_path / "run", None, SMALL_IMAGES, data=data, steps=2)
-    images = replay_of(agent.run)["pixels"].reshape(14, 8, 8)
+    images = replay_of(agent.run)["pixels"].reshape(-1, 8, 8)
     assert {(image[0, 0], image[0, -1]) for image in images} == {(0, 255), (255, 0)}
 
 

@@ -14,6 +14,8 @@ from minidreamer import Agent, UserError
 from minidreamer.api import configure
 from minidreamer.cli import main
 from minidreamer.envs import Interface
+from minidreamer.envs.images import Contrast
+from minidreamer.envs.observations import Observations
 from minidreamer.envs.spaces import assemble, is_text, leaves
 from minidreamer.onnx_export.printer import Printer
 from minidreamer.onnx_export.spaces import observation_inputs
@@ -97,15 +99,34 @@ def test_onnxruntime_acts_as_the_policy_does(tmp_path, observation_space, action
     assert actions.std(0).max() > 0.05
 
 
-@pytest.mark.parametrize("shape", [(56, 56, 3), (84, 84), (210, 160, 3), (3, 64, 48), (64, 64, 1)])
-def test_images_are_resized_to_the_very_same_pixels(shape):
-    space = Box(0, 255, shape, np.uint8, seed=0)
-    observations, onnx = Interface(space, TORQUES, "all").observations, Printer()
+@pytest.mark.parametrize(
+    "shape", [(56, 56, 3), (84, 84), (210, 160, 3), (3, 64, 48), (2, 64, 64, 3)]
+)
+@pytest.mark.parametrize("fitted", [False, True])
+def test_images_are_resized_to_the_very_same_pixels(shape, fitted):
+    space, onnx = Box(0, 255, shape, np.uint8, seed=0), Printer()
+    observations = Observations(space)
+    if fitted:
+        channels = np.arange(observations.image[2])
+        observations = Observations(space, treatments=[Contrast(90 + channels, 20.0 + channels)])
     onnx.output("readings", observation_inputs(onnx, observations), "f", (observations.size,))
     session = start(onnx.model().SerializeToString())
-    for image in (space.sample() for _ in range(20)):
+    for image in (space.sample() for _ in range(8)):
         (readings,) = session.run(None, {"observation": image})
         assert np.array_equal(readings, observations.encode(image))
+
+
+@pytest.mark.parametrize("key", ["eye", "arm"])
+def test_a_value_that_is_not_finite_gives_no_action_until_the_next_episode(tmp_path, key):
+    space = Dict(eye=Box(0, 1, (32, 32)), arm=STATE)
+    agent = untrained(space, Dict(gear=Discrete(2), push=TORQUES), SMALL_IMAGES | POOLED)
+    session = start(minidreamer.export(agent, tmp_path / "policy.onnx"))
+    state = np.zeros(session.get_inputs()[-1].shape, np.float32)
+    faulty = space.sample()
+    faulty[key].flat[3] = np.nan if key == "arm" else np.inf
+    for observation in (faulty, space.sample()):
+        gear, push, state = session.run(None, inputs(observation, space) | {"state": state})
+        assert gear == np.iinfo(np.int64).min and np.isnan(push).all() and np.isnan(state).all()
 
 
 def test_the_command_exports_a_trained_run_and_overwrites_nothing(tmp_path):

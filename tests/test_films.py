@@ -12,6 +12,7 @@ import pytest
 from PIL import Image
 
 from minidreamer.diagnostics import video
+from minidreamer.envs.body import Body
 from toys import Cart
 
 SLIDER = """<mujoco><worldbody>
@@ -77,6 +78,15 @@ def test_a_body_is_filmed_moving_at_its_real_speed_and_in_one_episode(tmp_path, 
         film.seek(frame)
         shades.append(film.convert("L").getpixel((0, 0)))
     assert shades == [0, 30, 60, 90, 120] and film.info["duration"] == 30
+
+
+def test_readings_are_traced_to_a_simulator_that_each_reset_replaces():
+    class Seen(Composed):
+        def step(self, action):
+            _, *rest = super().step(action)
+            return np.r_[0, self.data.qpos, 0], *rest
+
+    assert Body.of(Seen(), np.float32).readings("qpos") == [1]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="uses EGL")

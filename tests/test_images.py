@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete
+from gymnasium.wrappers import FrameStackObservation, TransformObservation
 
 import minidreamer
 from minidreamer import UserError, bench, nn
@@ -12,10 +13,12 @@ from minidreamer.autograd import Tensor
 from minidreamer.compiler import jit
 from minidreamer.config import EnvSettings, ReplaySettings, preset_names, read_preset, resolve
 from minidreamer.envs import Interface, make_env
-from minidreamer.envs.observations import Observations
+from minidreamer.envs.contract import interface_of
+from minidreamer.envs.observations import Observations, surveyed
 from minidreamer.envs.spaces import from_json, to_json
 from minidreamer.replay import Replay, step_bytes
 from minidreamer.spec import Spec, Steps
+from minidreamer.training import checkpoint
 from pictures import SMALL_IMAGES, Lamp, every_convolution, plain_convolution
 from toys import Sampled, train
 
@@ -60,6 +63,9 @@ def test_the_patches_of_a_whole_batch_never_lie_in_memory():
         (Box(0, 255, (48, 64), np.uint8), 1, 1),
         (Box(0, 255, (4, 48, 64), np.uint8), 2, 4),
         (Box(-1, 1, (3, 64, 64), np.float64), 2, 3),
+        (Box(0, 255, (4, 48, 48, 3), np.uint8), 2, 12),
+        (Box(0, 255, (2, 3, 48, 64), np.uint8), 3, 6),
+        (Box(0, 255, (1, 3, 48, 48), np.uint8), 3, 3),
     ],
     ids=str,
 )
@@ -95,7 +101,7 @@ def test_two_cameras_and_numbers_train_act_and_predict(tmp_path, capsys):
     space = Dict(
         depth=Box(0, 5, (32, 40)), gear=Discrete(3), view=Box(0, 255, (3, 48, 32), np.uint8)
     )
-    settings = SMALL_IMAGES | {"world.convolutions": "pooled"}
+    settings = SMALL_IMAGES | {"world.convolutions": "pooled", "env.pixels": True}
     train(tmp_path, lambda: Sampled(space), settings, steps=60)
     assert "['view'] is an image of shape (3, 48, 32), resized to 8×8×3" in capsys.readouterr().err
     agent, observation = minidreamer.load(tmp_path), space.sample()
@@ -130,5 +136,115 @@ def test_what_cannot_work_with_images_says_what_to_change(tmp_path):
         train(tmp_path, Lamp, {"world.latent": "observed"}, steps=1)
     with pytest.raises(UserError, match="image_size must be a multiple of 16"):
         configure(Lamp, settings={"env.image_size": 84})
-    with pytest.raises(UserError, match="without finite bounds"):
-        Observations(Box(0, np.inf, (32, 32)))
+
+
+def lamp_between(dark, bright, space, change=lambda picture: picture):
+    def seen(picture):
+        return change(np.where(picture > 0, bright, dark).astype(space.dtype))
+
+    return lambda: TransformObservation(Lamp(), seen, space)
+
+
+def with_a_sky(picture):
+    picture[:4] = 145
+    return picture
+
+
+LOOSE = {
+    "heat": lamp_between(0.1, 0.4, Box(0, 255, (32, 32))),
+    "depth": lamp_between(0.9, 1.1, Box(0, 145, (32, 32)), with_a_sky),
+    "huge bounds": lamp_between(-1, 1, Box(-1e10, 1e10, (32, 32))),
+    "no bounds": lamp_between(290, 310, Box(-np.inf, np.inf, (32, 32))),
+    "mask": lamp_between(0, 1, Box(0, 255, (32, 32), np.uint8)),
+}
+
+
+@pytest.mark.parametrize("name", LOOSE)
+def test_an_image_is_scaled_by_what_it_holds(name):
+    interface = interface_of(EnvSettings(image_size=32), LOOSE[name])
+    observations = Interface.from_json(json.loads(json.dumps(interface.to_json()))).observations
+    picture, _ = LOOSE[name]().reset(seed=0)
+    readings = observations.encode(picture)
+    assert np.ptp(readings.reshape(32, 32)[-1]) > 160
+    (decoded,) = observations.decode(readings[None])
+    np.testing.assert_allclose(decoded[-1], picture[-1], atol=np.ptp(picture[-1]) / 50)
+
+
+def test_an_image_that_uses_its_bounds_is_scaled_by_them():
+    for make in (Lamp, lamp_between(0.2, 0.7, Box(0, 1, (32, 32)))):
+        assert interface_of(EnvSettings(), make).observations.treatments == ["bounds"]
+
+
+def test_one_wild_frame_moves_no_scale_and_values_past_it_keep_their_order():
+    space, env = Box(0, 1e9, (32, 32)), LOOSE["heat"]()
+    frames = [env.reset(seed=seed)[0] for seed in range(30)]
+    wild = frames[0].copy()
+    wild[3, 3] = 1e6
+    (clean,), spoiled = (surveyed(space, x, False) for x in (frames, [wild, *frames]))
+    assert spoiled == [clean]
+    encode = Observations(space, side=32, treatments=spoiled).encode
+    assert (np.diff([encode(np.full((32, 32), x))[0] for x in (0.4, 0.6, 1, 3, 10)]) > 0).all()
+
+
+def test_logged_images_are_scaled_by_what_they_hold(tmp_path):
+    data = minidreamer.collect(LOOSE["heat"], episodes=3, out=tmp_path / "data")
+    train(tmp_path / "run", None, SMALL_IMAGES, data=data, steps=1)
+    minidreamer.resume(tmp_path / "run", steps=2)
+    encode = minidreamer.load(tmp_path / "run", checkpoint="latest").interface.observations.encode
+    assert np.ptp(encode(LOOSE["heat"]().reset(seed=0)[0])) > 160
+
+
+def test_a_run_keeps_the_scale_of_its_images(tmp_path):
+    train(tmp_path, LOOSE["heat"], SMALL_IMAGES, steps=20)
+    hotter = lamp_between(50, 90, Box(0, 255, (32, 32)))
+    observations = minidreamer.resume(tmp_path, steps=30, env=hotter).interface.observations
+    assert observations.encode(np.full((32, 32), 0.25)).tolist() == pytest.approx(
+        [127.5] * 64, 0.01
+    )
+    first = min(tmp_path.glob("replay/steps-*"))
+    assert np.ptp(checkpoint.read(first).groups["steps"]["pixels"][0]) > 160
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lamp_between(50, 200, Box(0, 1, (32, 32))), "from 50 to 200, and its bounds from 0 to 1"),
+        (
+            lamp_between(0, 9, Box(0, 9, (3, 32, 32)), lambda x: np.dstack([x] * 3)),
+            r"shape \(32, 32, 3\), and its space declares \(3, 32, 32\)",
+        ),
+    ],
+)
+def test_an_image_that_is_not_as_declared_is_refused(tmp_path, make, message):
+    with pytest.raises(UserError, match=message):
+        train(tmp_path / "run", make, SMALL_IMAGES, steps=1)
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("space", "draw"),
+    [
+        (Box(-1e5, 1e5, (60, 40)), lambda rng: rng.normal(size=(60, 40)) * np.logspace(-2, 4, 40)),
+        (Box(-np.inf, np.inf, (4, 40, 40)), lambda rng: rng.random((4, 40, 40)) < 0.01),
+    ],
+)
+def test_a_table_or_a_grid_reaches_the_agent_number_for_number(space, draw):
+    rng = np.random.default_rng(0)
+    interface = interface_of(
+        EnvSettings(), lambda: TransformObservation(Lamp(), lambda _: draw(rng), space)
+    )
+    observations, table = Interface.from_json(interface.to_json()).observations, draw(rng)
+    np.testing.assert_array_equal(observations.encode(table), np.float32(table).ravel())
+    assert "table of numbers" in observations.notes()[0]
+
+
+def test_stacked_colour_frames_keep_their_order_as_channels():
+    def make():
+        colour = lamp_between(0, 255, Box(0, 255, (32, 32, 3), "B"), lambda x: np.dstack([x] * 3))
+        return FrameStackObservation(colour(), 4)
+
+    observations = interface_of(EnvSettings(image_size=8), make).observations
+    stack = np.broadcast_to(np.arange(12).reshape(4, 1, 1, 3), (4, 32, 32, 3))
+    readings = observations.encode(stack)
+    assert readings.reshape(8, 8, 12)[5, 2].tolist() == [*range(12)]
+    np.testing.assert_allclose(observations.decode(readings[None])[0], stack, atol=1e-4)

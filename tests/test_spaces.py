@@ -83,6 +83,13 @@ def test_readings_that_are_left_out_come_back_as_nan():
         Observations(Box(0, 9, (5,)), "2:6")
 
 
+def test_an_array_whose_axes_are_swapped_is_refused_and_a_flat_one_is_not():
+    observations = Observations(Box(0, 9, (2, 3)))
+    assert observations.encode(np.arange(6)).tolist() == [*range(6)]
+    with pytest.raises(UserError, match=r"shape \(3, 2\), and its space declares \(2, 3\)"):
+        observations.encode(np.zeros((3, 2)))
+
+
 def test_minigrid_loses_its_text_and_keeps_its_codes():
     env = make_env(EnvSettings(id="MiniGrid-FourRooms-v0"))
     observation, _ = env.reset(seed=0)
@@ -97,13 +104,16 @@ def test_minigrid_loses_its_text_and_keeps_its_codes():
     ("spaces", "message"),
     [
         (
-            {"observation_space": Dict(camera=Box(0, 255, (2, 3, 48, 64), np.uint8))},
-            r"observation\['camera'\] is an image of shape \(2, 3, 48, 64\)",
+            {"observation_space": Dict(camera=Box(0, 255, (13, 32, 32, 5), np.uint8))},
+            "64×64×65 = 266,240 values, and the limit is 262,144",
         ),
         (
             {"observation_space": Dict(items=Sequence(Discrete(2)))},
             r"observation\['items'\] is a Sequence space of shape None",
         ),
+        ({"observation_space": Box(0, 1, (100_000,))}, "100,000 readings, and the limit is 20,000"),
+        ({"observation_space": Discrete(10**12)}, "entries, and the limit is 33,554,432"),
+        ({"action_space": Discrete(10**6)}, "choices, and the limit is 20,000"),
         ({"observation_space": Text(5)}, "no numbers"),
         ({"action_space": Box(0, np.inf, (2,))}, r"shape \(2,\) has infinite bounds"),
         ({"action_space": Tuple([Discrete(2), Text(5)])}, r"action\[1\] is a Text"),

@@ -1,11 +1,16 @@
 """Both spaces of an environment, as the agent sees them."""
 
+from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
+from minidreamer.config import EnvSettings
 from minidreamer.envs.actions import Actions
+from minidreamer.envs.images import Contrast
+from minidreamer.envs.limits import require_within_limits
 from minidreamer.envs.make import Env
-from minidreamer.envs.observations import Observations
+from minidreamer.envs.observations import Observations, surveyed
 from minidreamer.envs.spaces import Space, from_json, to_json
+from minidreamer.envs.survey import Treatment
 from minidreamer.errors import UserError
 from minidreamer.spec import Anatomy, Reflection, Spec
 
@@ -20,8 +25,9 @@ class Interface:
         readings: str,
         image_size: int = 64,
         anatomy: Anatomy | None = None,
+        treatments: Sequence[Treatment] | None = None,
     ) -> None:
-        self.observations = seen = Observations(observation_space, readings, image_size)
+        seen = self.observations = Observations(observation_space, readings, image_size, treatments)
         self.actions = actions = Actions(action_space)
         self.spec = Spec(seen.size, actions.continuous, actions.discrete, seen.image, anatomy)
         self._readings, self._image_size = readings, image_size
@@ -30,14 +36,27 @@ class Interface:
     def of(cls, env: Env, readings: str = "all", image_size: int = 64) -> Self:
         return cls(env.observation_space, env.action_space, readings, image_size)
 
+    @classmethod
+    def fitted(cls, env: Env, samples: Iterable[Any], settings: EnvSettings) -> Self:
+        """For a new run: within the limits, and with images treated as the `samples` call for."""
+        treatments = surveyed(env.observation_space, samples, settings.pixels)
+        spaces = env.observation_space, env.action_space
+        interface = cls(*spaces, settings.readings, settings.image_size, None, treatments)
+        require_within_limits(interface.spec)
+        return interface
+
     def with_anatomy(self, env: Env) -> Self:
         """Find the limbs of `env` and their mirror images, by running it for a moment."""
         from minidreamer.envs.body import Body
         from minidreamer.envs.mirror import anatomy_of
 
         body = Body.of(env, lambda x: self.observations.encode(x)[: self.spec.numbers])
-        spaces = env.observation_space, env.action_space
-        return type(self)(*spaces, self._readings, self._image_size, anatomy_of(body))
+        return self._over(env, anatomy_of(body))
+
+    def _over(self, env: Env, anatomy: Anatomy | None = None) -> Self:
+        """The same choices, applied to the spaces of `env`."""
+        choices = self._readings, self._image_size, anatomy, self.observations.treatments
+        return type(self)(env.observation_space, env.action_space, *choices)
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
@@ -45,7 +64,9 @@ class Interface:
         if anatomy := stored.get("anatomy"):
             readings, actions, *groups = anatomy
             anatomy = Anatomy(Reflection(*readings), Reflection(*actions), *groups)
-        return cls(observation, action, stored["readings"], stored["image_size"], anatomy)
+        treatments = [x if isinstance(x, str) else Contrast(*x) for x in stored.get("images", ())]
+        choices: Any = stored["readings"], stored["image_size"], anatomy, treatments
+        return cls(observation, action, *choices)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -54,11 +75,15 @@ class Interface:
             "readings": self._readings,
             "image_size": self._image_size,
             "anatomy": self.spec.anatomy,
+            "images": self.observations.treatments,
         }
 
     def require_fit(self, env: Env) -> None:
         """Refuse an environment that this agent would misread or misdrive."""
-        other = self.of(env, self._readings, self._image_size)
+        try:
+            other = self._over(env)
+        except ValueError:  # It has another number of images.
+            other = self.of(env, self._readings, self._image_size)
         same_readings = other.observations.describe() == self.observations.describe()
         if not same_readings or to_json(env.action_space) != to_json(self.actions.space):
             trained, given = (

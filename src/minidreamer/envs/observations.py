@@ -1,14 +1,15 @@
 """Observations of any supported space as one vector of readings, and back."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
-from minidreamer.envs.images import Pixels, is_image
+from minidreamer.envs.images import Contrast, Pixels, is_image
+from minidreamer.envs.limits import require_small
 from minidreamer.envs.spaces import (
     Choices,
     Floats,
@@ -18,7 +19,9 @@ from minidreamer.envs.spaces import (
     assemble,
     is_text,
     leaves,
+    shaped,
 )
+from minidreamer.envs.survey import Survey, Treatment, by_declaration
 from minidreamer.errors import UserError
 
 
@@ -30,7 +33,7 @@ class _Numbers:
         self.size = math.prod(shape)
 
     def encode(self, value: Any) -> Floats:
-        return np.array(value, np.float32).reshape(self.size)
+        return shaped(np.array(value, np.float32), self.shape).reshape(self.size)
 
     def decode(self, readings: Floats) -> Floats:
         return readings.reshape(len(readings), *self.shape)
@@ -67,6 +70,11 @@ def _select(selection: str, size: int) -> NDArray[np.intp]:
     return np.unique(chosen)
 
 
+def _misfit(leaf: Leaf, error: Exception) -> UserError:
+    reason = f"it has no entry {error}" if isinstance(error, KeyError) else error
+    return UserError(f"{leaf.name('observation')} does not fit its space: {reason}")
+
+
 def _encode(parts: Sequence[tuple[Leaf, _Numbers | Choices | Pixels]], observation: Any) -> Floats:
     """The parts side by side on their last axis."""
     arrays = []
@@ -74,28 +82,56 @@ def _encode(parts: Sequence[tuple[Leaf, _Numbers | Choices | Pixels]], observati
         try:
             arrays.append(coder.encode(leaf.pick(observation)))
         except (ValueError, TypeError, LookupError) as error:
-            name = leaf.name("observation")
-            raise UserError(f"{name} does not fit {leaf.space}: {error!r}") from error
+            raise _misfit(leaf, error) from error
     if len(arrays) == 1:
         return arrays[0]
     return np.concatenate(arrays, -1) if arrays else np.empty(0, np.float32)
+
+
+def _grids(space: Space) -> list[tuple[Leaf, spaces.Box]]:
+    return [(leaf, leaf.space) for leaf in leaves(space) if is_image(leaf.space)]
+
+
+def surveyed(space: Space, samples: Iterable[Any], must_be_images: bool) -> list[Treatment]:
+    """The `treatments` that these observations call for. With no images, none is looked at."""
+    for leaf, box in _grids(space):
+        require_small(leaf.name("observation"), box.shape)
+    surveys = [(leaf, Survey(box)) for leaf, box in _grids(space)]
+    for observation in samples if surveys else ():
+        for leaf, survey in surveys:
+            try:
+                survey.add(leaf.pick(observation))
+            except (ValueError, TypeError, LookupError) as error:
+                raise _misfit(leaf, error) from error
+    return [survey.treatment(must_be_images) for _, survey in surveys]
 
 
 class Observations:
     """Leaves are laid end to end in the space's order, discrete ones one-hot, text left out.
 
     Images come last, resized to squares of `side` and stacked along their channels as one `image`.
+    `treatments` has one entry for each leaf that is shaped like an image.
     """
 
-    def __init__(self, space: Space, selection: str = "all", side: int = 64) -> None:
+    def __init__(
+        self,
+        space: Space,
+        selection: str = "all",
+        side: int = 64,
+        treatments: Sequence[Treatment] | None = None,
+    ) -> None:
         self.space = space
         self.parts: list[tuple[Leaf, _Numbers | Choices]] = []
         self.images: list[tuple[Leaf, Pixels]] = []
+        self.treatments = list(treatments or (by_declaration(box) for _, box in _grids(space)))
+        by_keys = dict(zip((leaf.keys for leaf, _ in _grids(space)), self.treatments, strict=True))
         for leaf in leaves(space):
-            if is_image(leaf.space):
-                self.images.append((leaf, Pixels(leaf.space, leaf.name("observation"), side)))
+            if is_image(leaf.space) and (how := by_keys[leaf.keys]) != "table":
+                contrast = how if isinstance(how, Contrast) else None
+                self.images.append((leaf, Pixels(leaf.space, side, contrast)))
             elif not is_text(leaf.space):
-                self.parts.append((leaf, _coder(leaf)))
+                self.parts.append((leaf, coder := _coder(leaf)))
+                require_small(leaf.name("observation"), (coder.size,))
         self._ends = np.cumsum([0] + [coder.size for _, coder in self.parts])[1:]
         self._numbers = int(self._ends.max(initial=0))
         if not (self._numbers or self.images):
@@ -153,4 +189,10 @@ class Observations:
     def notes(self) -> list[str]:
         texts = (leaf for leaf in leaves(self.space) if is_text(leaf.space))
         notes = [f"{leaf.name('observation')} is an {x.describe()}" for leaf, x in self.images]
+        notes += [
+            f"{leaf.name('observation')} of shape {coder.shape} is read as a table of numbers, "
+            "since neighbouring entries are not alike; --set env.pixels=true makes it an image"
+            for leaf, coder in self.parts
+            if is_image(leaf.space)
+        ]
         return notes + [f"{leaf.name('observation')} is text and is left out" for leaf in texts]

@@ -6,7 +6,7 @@ from onnx import ModelProto
 from minidreamer.autograd import Tensor, concat, where
 from minidreamer.compiler import jit
 from minidreamer.onnx_export.printer import Printer
-from minidreamer.onnx_export.spaces import action_outputs, observation_inputs
+from minidreamer.onnx_export.spaces import action_outputs, fault_in, observation_inputs
 from minidreamer.trained import Agent
 
 
@@ -28,7 +28,10 @@ def policy_model(agent: Agent) -> ModelProto:
     onnx, shape = Printer(), (latent_size + spec.actions + 1,)
     readings = observation_inputs(onnx, agent.interface.observations)
     graph = jit(step).graph(np.empty(spec.readings), np.empty(shape))
-    action, state = onnx.inline(graph, readings, onnx.input("state", np.float32, shape))
-    action_outputs(onnx, action, agent.interface.actions)
-    onnx.output("next_state", state, np.float32, shape)
+    state = onnx.input("state", np.float32, shape)
+    # A choice among classes would turn NaN into a plausible action.
+    fault = fault_in(onnx, onnx("Concat", readings, state, axis=0))
+    action, state = onnx.inline(graph, readings, state)
+    action_outputs(onnx, action, agent.interface.actions, fault)
+    onnx.output("next_state", onnx("Add", state, fault), np.float32, shape)
     return onnx.model()

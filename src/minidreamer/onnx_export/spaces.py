@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from minidreamer.envs.actions import Actions, Range
-from minidreamer.envs.images import Pixels
+from minidreamer.envs.images import MIDDLE, Pixels
 from minidreamer.envs.observations import Observations
 from minidreamer.envs.spaces import Choices, Leaf
 from minidreamer.onnx_export.printer import Printer
@@ -30,8 +30,13 @@ def observation_inputs(onnx: Printer, observations: Observations) -> str:
     return onnx("Concat", *readings, axis=0)
 
 
-def action_outputs(onnx: Printer, vector: str, actions: Actions) -> None:
-    """An action vector [A] -> one output for each leaf, a member of its space."""
+def fault_in(onnx: Printer, values: str) -> str:
+    """A scalar: 0 if all the values are finite, and otherwise NaN."""
+    return onnx("ReduceSum", onnx("Sub", values, values), keepdims=0)
+
+
+def action_outputs(onnx: Printer, vector: str, actions: Actions, fault: str) -> None:
+    """An action vector [A] -> one output for each leaf, in its space but for a `fault`."""
     for leaf, coder, block in actions.parts:
         dtype = np.dtype(leaf.space.dtype)
         value = onnx.slice(vector, 0, range(block.start, block.stop))
@@ -44,9 +49,19 @@ def action_outputs(onnx: Printer, vector: str, actions: Actions) -> None:
             value = onnx("Min", onnx("Max", onnx.cast(value, exact), low), high)
             value = onnx("Round", value) if coder.whole else value
         else:
-            entries, values = _choices(coder)
-            table = np.eye(len(coder.counts), dtype=np.float32)[entries] * values[:, None]
-            value = onnx("MatMul", value, table)
+            # The sum of each block, from running totals.
+            _, values = _choices(coder)
+            totals = onnx.cast(onnx("Mul", value, values), np.int64)
+            totals = onnx("CumSum", totals, np.int64(0))
+            totals = onnx("Gather", totals, np.cumsum(coder.counts) - 1)
+            before = onnx("Concat", np.zeros(1, np.int64), totals, axis=0)
+            value = onnx("Sub", totals, onnx.slice(before, 0, range(len(coder.counts))))
+        if dtype.kind == "f":
+            value = onnx("Add", onnx.cast(value, dtype), onnx.cast(fault, dtype))
+        else:
+            # An integer has no NaN. As an unsigned one, -1 becomes the greatest.
+            invalid = np.int64(-(2 ** (8 * dtype.itemsize - 1)) if dtype.kind == "i" else -1)
+            value = onnx("Where", onnx("IsNaN", fault), invalid, onnx.cast(value, np.int64))
         value = onnx.reshape(onnx.cast(value, dtype), coder.shape)
         onnx.output(leaf.dotted("action"), value, dtype, coder.shape)
 
@@ -66,18 +81,26 @@ def _one_hot(onnx: Printer, flat: str, coder: Choices) -> str:
 
 def _pixels(onnx: Printer, image: str, coder: Pixels) -> str:
     """[*shape] -> [channels, side, side] of whole numbers."""
-    if not coder.channels_first:
-        image = onnx.reshape(image, (coder.height, coder.width, coder.channels))
-        image = onnx("Transpose", image, perm=[2, 0, 1])
-    image = onnx("Sub", image, np.float32(coder.low))
-    image = onnx("Mul", image, np.float32(BRIGHTEST / coder.span))
+    image = onnx("Transpose", onnx.reshape(image, coder.axes), perm=[0, 3, 1, 2])
+    image = onnx.reshape(image, (coder.channels, coder.height, coder.width))
+    fault = fault_in(onnx, image)  # Clipping would hide it.
+    if coder.contrast:
+        centres, units = np.array(coder.contrast, np.float32)[..., None, None]
+        z = onnx("Div", onnx("Sub", image, centres), units)
+        # A runtime's own Softsign rounds otherwise than NumPy does.
+        image = onnx("Div", z, onnx("Add", onnx("Abs", z), np.float32(1)))
+        image = onnx("Mul", onnx("Add", image, np.float32(1)), np.float32(MIDDLE))
+    else:
+        image = onnx("Sub", image, np.float32(coder.low))
+        image = onnx("Mul", image, np.float32(BRIGHTEST / coder.span))
     # Pillow's order and precision, since any other would round some pixels the other way.
     for length in (coder.width, coder.height):
         if length != coder.side:
             resized = onnx("MatMul", onnx.cast(image, np.float64), _bilinear(length, coder.side))
             image = onnx.cast(resized, np.float32)
         image = onnx("Transpose", image, perm=[0, 2, 1])
-    return onnx("Clip", onnx("Round", image), np.float32(0), np.float32(BRIGHTEST))
+    image = onnx("Clip", onnx("Round", image), np.float32(0), np.float32(BRIGHTEST))
+    return onnx("Add", image, fault)
 
 
 def _bilinear(old: int, new: int) -> NDArray[np.float64]:

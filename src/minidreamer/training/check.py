@@ -6,8 +6,10 @@ from collections.abc import Iterator
 from rich.filesize import decimal
 
 from minidreamer.config import Config, Table, resolve
+from minidreamer.envs.contract import Findings, examine
 from minidreamer.training.evaluation import Outcome, RandomPolicy, play, summarise, time_limit
-from minidreamer.training.trainer import Trainer, open_trainer
+from minidreamer.training.opening import SHARED, open_trainer
+from minidreamer.training.trainer import Trainer
 
 _SECONDS = 1.0  # for each of the two measurements
 _MOST_EPISODES = 100
@@ -16,13 +18,30 @@ _LONGEST_EPISODE = 2000
 
 def check(config: Config) -> Iterator[tuple[str, str]]:
     """Pairs of a topic and a finding, each as soon as it is known."""
-    with open_trainer(_learning_at_once(config), None) as trainer:
+    found = examine(config.env, None)
+    with open_trainer(_learning_at_once(config), None, found) as trainer:
         interface, repeat = trainer.interface, config.env.action_repeat
-        yield "Environment", f"{config.env.id}, {config.env.count} copies, action repeat {repeat}"
+        copies = f"1 copy, {SHARED}" if found.shares_state else f"{config.env.count} copies"
+        yield "Environment", f"{config.env.id}, {copies}, action repeat {repeat}"
         yield "Inputs", "\n".join(interface.observations.describe())
         yield "Actions", "\n".join(interface.actions.describe())
+        yield "Seeds", _seeds(found)
         yield from _random_play(trainer)
         yield from _costs(trainer)
+
+
+def _seeds(found: Findings) -> str:
+    advice = (
+        "so runs will not repeat and a resume starts new episodes.\n"
+        "In reset, call super().reset(seed=seed), and draw from self.np_random."
+    )
+    if not found.repeats:
+        return f"it ignores its seed: the same seed gave different steps, {advice}"
+    if found.remembers:
+        return f"it ignores its seed, or keeps state from one episode to the next, {advice}"
+    if not found.varies:
+        return "two seeds gave the same first steps: it is not random, or it ignores its seed"
+    return "the same seed gives the same steps"
 
 
 def _learning_at_once(config: Config) -> Config:
