@@ -6,6 +6,7 @@ import sys
 import sysconfig
 from pathlib import Path
 
+import gymnasium
 import pytest
 
 from minidreamer.cli import main
@@ -41,7 +42,7 @@ def test_a_class_in_the_current_folder_trains_and_is_rebuilt_from_elsewhere(tmp_
 def test_flags_reach_the_run(tmp_path, capsys):
     run = str(tmp_path)
     assert call(capsys, "train", "toys:Cart", "--steps=10", "--out", run, *TINY_FLAGS)[0] == 0
-    assert call(capsys, "resume", run, "--steps=20")[:2] == (0, f"{run}\n")
+    assert call(capsys, "resume", run, "--steps=0.02k")[:2] == (0, f"{run}\n")
     assert "steps = 20" in (tmp_path / "config.toml").read_text()
     flags = ["--episodes=3", "--env-arg=length=2", "--checkpoint=latest"]
     _, table, _ = call(capsys, "evaluate", run, *flags)
@@ -68,6 +69,9 @@ def test_check_describes_an_environment(capsys):
     ("command", "message"),
     [
         ("train Pendulm-v1", "Unknown environment 'Pendulm-v1'.*Pendulum"),
+        ("train pendulum", r"Did you mean Pendulum-v1\?"),
+        ("train cartpole", r"Did you mean CartPole-v1\?"),
+        ("train Pendulum-v1 --steps many", "training.steps = 'many'"),
         ("train humanoids", "preset .*humanoid"),
         ("train Pendulum-v1 --preset huge", "Unknown preset 'huge'"),
         ("train dreamerv3-1m", "names no environment"),
@@ -92,6 +96,32 @@ def test_a_mistake_gets_one_short_message(tmp_path, monkeypatch, capsys, command
     assert re.search(message, err, re.DOTALL), err
     assert len(err.splitlines()) <= 2
     assert not list(tmp_path.iterdir())
+
+
+def test_an_id_of_an_installed_package_leads_to_a_target_that_works(tmp_path, monkeypatch, capsys):
+    (package := tmp_path / "roads_env").mkdir()
+    registering = "import gymnasium\ngymnasium.register('roads-fast-v0', 'toys:Cart')"
+    (package / "__init__.py").write_text(registering)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr("gymnasium.envs.registration.registry", dict(gymnasium.registry))
+    flags = ["--steps=2", f"--out={tmp_path / 'run'}", *TINY_FLAGS]
+    message = call(capsys, "train", "roads-fast-v0", *flags)[2]
+    assert "Did you mean roads_env:roads-fast-v0?" in message
+    assert "roads_env" not in sys.modules
+    assert call(capsys, "train", "roads_env:roads-fast-v0", *flags)[0] == 0
+
+
+def test_commands_name_their_checkpoint_and_the_runs_nearby(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    for steps in (4, 60):
+        call(capsys, "train", "toys:Cart", f"--steps={steps}", *TINY_FLAGS)
+    for command in ("evaluate", "export --out=a.onnx", "collect --episodes=1 --out=data"):
+        status, _, said = call(capsys, *command.split(), "runs/toys-Cart")
+        assert status == 0
+        assert re.search(r"best checkpoint of runs/toys-Cart \(step 4, return -\d.*untrained", said)
+        assert "runs/toys-Cart-2 is a newer run" in said
+    assert "newer" not in call(capsys, "evaluate", "runs/toys-Cart-2")[2]
+    assert "runs/toys-Cart-2, runs/toys-Cart" in call(capsys, "evaluate", "toys:Cart")[2]
 
 
 def test_help_loads_nothing_heavy():

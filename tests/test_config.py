@@ -6,6 +6,7 @@ from minidreamer import UserError, api
 from minidreamer.config import (
     Config,
     layers,
+    nest,
     parse_assignments,
     preset_names,
     read_preset,
@@ -72,6 +73,11 @@ def test_defaults_depend_on_the_action_space(tmp_path, monkeypatch):
         ("random_steps=5", "Did you mean training.random_steps"),
         ("world.optimizer.rate=-1", "world.optimizer.rate = -1"),
         ("training.minutes=nan", "training.minutes"),
+        ("lr=1e-3", "Did you mean world.optimizer.rate or behavior.actor_optimizer.rate"),
+        ("gamma=0.9", "Did you mean behavior.discount"),
+        ("training.batch_size=8", "Did you mean replay.batch"),
+        ("training.steps=1.5", "training.steps"),
+        ("training.steps=1m", "training.steps"),
         ("training=3", "training is a table"),
         ("env.args=mass", "env.args is a table"),
         ("replay.capacity=3", "replay.capacity must be at least"),
@@ -93,6 +99,9 @@ def test_a_bad_setting_is_named(assignment, message):
         (".5", 0.5),
         ("false", False),
         ("False", False),
+        ("FALSE", False),
+        ("TRUE", True),
+        ("{[]}", "{[]}"),
         ("[1, 2]", [1, 2]),
         ("0:45", "0:45"),
         ("10:20", "10:20"),
@@ -105,6 +114,20 @@ def test_a_bad_setting_is_named(assignment, message):
 def test_values_on_the_command_line(text, value):
     parsed = parse_assignments([f"key={text}"])["key"]
     assert (parsed, type(parsed)) == (value, type(value))
+
+
+@pytest.mark.parametrize("text", ["100000", "1e5", "100k", "0.1M", "100,000", "100_000"])
+def test_a_count_is_read_however_it_is_written(text):
+    settings = parse_assignments([f"replay.capacity={text}", "env.args.name=100k"])
+    config = resolve(nest(settings), {"training": {"steps": text}})
+    assert config.training.steps == config.replay.capacity == 100_000
+    assert config.env.args == {"name": "100k"}
+
+
+@pytest.mark.parametrize("name", layers._SYNONYMS)
+def test_another_librarys_name_leads_to_ours(name):
+    with pytest.raises(UserError, match=rf"Did you mean \S+\.{layers._SYNONYMS[name]}\b"):
+        resolve({name: 1})
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

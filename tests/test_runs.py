@@ -2,6 +2,7 @@
 
 import errno
 import json
+import os
 import pickle
 import shutil
 import signal
@@ -82,14 +83,6 @@ def test_ctrl_c_leaves_a_run_that_resumes_exactly(tmp_path, monkeypatch, unbroke
     monkeypatch.delenv("FAULT")
     minidreamer.resume(tmp_path)
     assert same_learner(tmp_path, unbroken)
-
-
-def test_a_later_ctrl_c_does_not_wait(tmp_path, monkeypatch):
-    monkeypatch.setenv("FAULT", "SIGINT")  # from each of two environments
-    monkeypatch.setattr("minidreamer.training.signals._ECHO_SECONDS", -1)
-    with pytest.raises(KeyboardInterrupt):
-        train(tmp_path, "toys:Faulty", steps=400)
-    assert latest(tmp_path).facts["steps"] == 0
 
 
 @pytest.mark.parametrize("fault", ["raise", "observation"])
@@ -233,13 +226,17 @@ class Trap:
         return Path.touch, (self.path,)
 
 
-@pytest.mark.parametrize("damage", ["cut", "pickle", "foreign", "newer", "best", "missing"])
+@pytest.mark.parametrize(
+    "damage", ["cut", "pickle", "foreign", "zeroed", "reworded", "newer", "best", "missing"]
+)
 def test_a_damaged_checkpoint_is_explained_and_nothing_is_lost(half, damage):
     path, weights = half / "latest.safetensors", {"weight": np.zeros(1)}
     data, message = {
         "cut": (path.read_bytes()[:-9], "cut off"),
         "pickle": (pickle.dumps(Trap(half / "sprung")), "not a checkpoint"),
         "foreign": (save(weights), "not written by minidreamer"),
+        "zeroed": (path.read_bytes()[:-2000] + bytes(2000), "checksum is wrong"),
+        "reworded": (path.read_bytes().replace(b'steps\\": 200', b'steps\\": 300'), "checksum"),
         "newer": (save(weights, {"minidreamer_format": "99"}), "has format 99"),
         "best": ((half / "best.safetensors").read_bytes(), "not a run's latest"),
         "missing": (None, "is missing"),
@@ -251,3 +248,70 @@ def test_a_damaged_checkpoint_is_explained_and_nothing_is_lost(half, damage):
     with pytest.raises(UserError, match=message):
         minidreamer.load(half, checkpoint="latest")
     assert contents(half) == before
+
+
+def test_archived_weights_are_not_trained_over(half, tmp_path):
+    (archive := tmp_path / "archive").mkdir()
+    for name in ("config.toml", "best.safetensors"):
+        shutil.copy(half / name, archive)
+    before = contents(archive)
+    with pytest.raises(UserError, match="cannot go on"):
+        minidreamer.resume(archive)
+    assert contents(archive) == before
+    minidreamer.evaluate(archive, episodes=1)
+
+
+@pytest.mark.parametrize("steps", [200, 400])
+def test_an_emptied_best_is_refused_and_resuming_makes_another(half, unbroken, steps):
+    (half / "best.safetensors").write_bytes(b"")
+    with pytest.raises(UserError, match=r"damaged.*--checkpoint latest"):
+        minidreamer.load(half)
+    minidreamer.resume(half, steps=steps)
+    assert checkpoint.read(half / "best.safetensors").facts["steps"] == steps
+    assert len(list(half.glob("best.damaged-*"))) == 1
+    assert same_learner(half, unbroken) == (steps == 400)
+
+
+def test_a_run_resumes_without_its_latents_and_clears_what_a_kill_left(half):
+    next(half.glob("replay/latents-*")).unlink()
+    (half / "replay/.partial123").mkdir()
+    minidreamer.resume(half, steps=210)
+    assert latest(half).facts["steps"] == 210
+    assert not list(half.rglob(".partial*"))
+
+
+@pytest.mark.parametrize("name", ["metrics.jsonl", "replay", "run.lock"])
+def test_resuming_writes_through_no_link(half, tmp_path, name):
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    (half / "run.lock").touch()
+    (half / name).symlink_to((half / name).rename(elsewhere / name))
+    before = contents(elsewhere)
+    with pytest.raises(UserError, match="is a link"):
+        minidreamer.resume(half, steps=400)
+    assert contents(elsewhere) == before
+
+
+def test_a_backup_of_hard_links_keeps_its_state(half, tmp_path):
+    before = contents(backup := shutil.copytree(half, tmp_path / "backup", copy_function=os.link))
+    minidreamer.resume(half, steps=210)
+    assert contents(backup) == before
+
+
+def test_a_failed_export_leaves_nothing(half, tmp_path, monkeypatch):
+    def fill_disk(path, data, write=Path.write_bytes):
+        write(path, data[:9])
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(Path, "write_bytes", fill_disk)
+    with pytest.raises(UserError, match="No space"):
+        minidreamer.export(half, tmp_path / "policy.onnx")
+    assert list(tmp_path.iterdir()) == [half]
+
+
+def test_an_empty_dist_info_folder_is_passed_over(tmp_path, monkeypatch):
+    (tmp_path / "broken-1.0.dist-info").mkdir()
+    monkeypatch.syspath_prepend(tmp_path)
+    versions = json.loads((train(tmp_path / "run", steps=2).run / "versions.json").read_text())
+    assert versions["numpy"] == np.__version__
+    with pytest.raises(UserError, match="Unknown environment"):
+        train(tmp_path / "other", "Nothing-v0")

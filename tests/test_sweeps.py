@@ -13,7 +13,8 @@ import pytest
 import minidreamer
 import toys
 from minidreamer import UserError
-from minidreamer.sweeps.grid import parse_grid
+from minidreamer.config import nest, resolve
+from minidreamer.sweeps.grid import lay_out, parse_grid
 from minidreamer.training.run import Run
 
 TESTS = Path(__file__).parent
@@ -107,6 +108,12 @@ def test_runs_come_back_from_two_ray_nodes_though_a_worker_is_killed(tmp_path, c
     runs = minidreamer.sweep("fragile:Fragile", seeds=2, out=tmp_path / "sweep", **arguments)
     assert_one_run_resumed_after_its_kill(runs, tmp_path)
     assert len([*Path(os.environ["TMPDIR"]).glob("minidreamer-*")]) == 1  # the killed worker's
+
+
+def test_no_folder_is_named_after_a_credential():
+    grid = {"env.args.url": ["tcp://me:hunter2@a", "tcp://me:hunter3@a"]}
+    runs = lay_out(Path(), grid, 1, lambda point: resolve(nest(point)))
+    assert [path.parent.name for path in runs] == ["env.args.url.1", "env.args.url.2"]
 
 
 def test_a_grid_is_read_from_words():

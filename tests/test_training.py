@@ -85,7 +85,8 @@ def test_the_guard_does_not_go_back_to_luck():
 
 
 def test_a_collapse_restores_the_best_weights_even_across_a_resume(tmp_path, monkeypatch):
-    script_scores(monkeypatch, [0, 100, 1, 1, 1, 1, 1])  # The first is the random policy's.
+    # The first is the random policy's, and the second 100 is of the best weights, on resume.
+    script_scores(monkeypatch, [0, 100, 1, 1, 100, 1, 1, 1])
     train(tmp_path, settings=OFTEN, steps=130)
     restored = []
     original = loop.Loop._write

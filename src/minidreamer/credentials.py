@@ -10,9 +10,10 @@ _NAME = (
     r"(?:token|secret|password|passwd|passphrase|pwd|credentials?|authorization|cookie|signature"
     r"|(?<![a-z])(?:auth|pass|sig)|(?:api|access|secret|private|licen[sc]e|auth)[_-]?key)"
 )
+_VALUE = r"""(?:"[^"]*"|'[^']*'|["']?[^\s,;&'")}\]]+)"""
 _IN_AN_ADDRESS = re.compile(r"(://(?:[^\s/:@]*:)?)([^\s/]+)(?=@)")
 _ASSIGNED = re.compile(
-    rf"""({_NAME}(?:\s?=\s?|["']:\s?))((?:Bearer |Basic )?(?:"[^"]*"|'[^']*'|[^\s,;&'")}}\]]+))""",
+    rf"""({_NAME}(?:\s?=\s?|["']:\s?))((?:Bearer |Basic )?{_VALUE})""",
     re.IGNORECASE,
 )
 _SHORTEST = 3  # A shorter value would be found all over any text.

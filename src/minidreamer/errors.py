@@ -1,5 +1,6 @@
 """The error that a user can fix."""
 
+import re
 import sys
 from importlib.util import find_spec
 
@@ -18,13 +19,14 @@ _EXTRAS = {
     "shimmy": "dmc",
 }
 _END_AT_3_14 = {"atari", "dmc", "minari", "ray"}
+_LONG_WORD = re.compile(r"(\S{150})\S+(\S{150})")  # Bad input is quoted, whatever its length.
 
 
 class UserError(Exception):
     """Its message names the cause and the fix. The command line prints it with no traceback."""
 
     def __init__(self, message: str) -> None:
-        super().__init__(masked(message))
+        super().__init__(_LONG_WORD.sub(r"\1…\2", masked(message)))
 
 
 def require_package(name: str, purpose: str) -> None:

@@ -14,6 +14,7 @@ from minidreamer.envs import Env, EnvFactory, Interface, make_env
 from minidreamer.envs.spaces import Floats
 from minidreamer.errors import UserError
 from minidreamer.settings import PlannerSettings
+from minidreamer.trust import require_trusted
 
 
 class Policy:
@@ -69,6 +70,7 @@ class Agent:
     learner: Learner
     run: Path
     factory: EnvFactory | None = None
+    trust: bool = False  # whether to make the run's environment, whoever named it
 
     def __repr__(self) -> str:
         return f"<Agent for {self.config.env.id} from {self.run}>"
@@ -80,6 +82,8 @@ class Agent:
 
     def make_env(self, **env_args: Any) -> Env:
         """The environment with no wrappers of ours. `env_args` go over those of training."""
+        if not (self.factory or self.trust):
+            require_trusted(self.config.env, self.run)
         settings = resolve(self.config.table(), {"env": {"args": env_args}}).env
         env = make_env(settings, self.factory)
         self.interface.require_fit(env)

@@ -3,11 +3,11 @@
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 from typer import Argument, Option
 
-from minidreamer.cli.options import EnvArgs, RunName
+from minidreamer.cli.options import CheckpointName, EnvArgs, RunName, Trust
 
 
 def collect(
@@ -22,6 +22,8 @@ def collect(
         bool, Option("--explore", help="Sample a run's actions, as training does.")
     ] = False,
     env_args: EnvArgs = None,
+    checkpoint: CheckpointName = None,
+    trust: Trust = False,
 ) -> None:
     """Log episodes for `train --data`."""
     from minidreamer import api
@@ -30,7 +32,14 @@ def collect(
     arguments = parse_assignments(env_args or ())
     with redirect_stdout(sys.stderr):  # Some environments print.
         api.collect(
-            source, episodes=episodes, out=out, seed=seed, explore=explore, env_args=arguments
+            source,
+            episodes=episodes,
+            out=out,
+            seed=seed,
+            explore=explore,
+            env_args=arguments,
+            checkpoint=checkpoint,
+            trust=trust,
         )
     print(out)
 
@@ -38,11 +47,9 @@ def collect(
 def export(
     run: RunName,
     out: Annotated[Path, Option(metavar="FILE.onnx", help="A new file.")],
-    checkpoint: Annotated[
-        Literal["best", "latest"] | None, Option(help="By default, the best if there is one.")
-    ] = None,
+    checkpoint: CheckpointName = None,
 ) -> None:
     """Write a trained policy as an ONNX model."""
     from minidreamer import api
 
-    print(api.export(api.load(run, checkpoint=checkpoint), out))
+    print(api.export(run, out, checkpoint=checkpoint))

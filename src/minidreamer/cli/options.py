@@ -24,7 +24,16 @@ EnvArgs = Annotated[
 Data = Annotated[
     Path | None, Option(metavar="PATH", help="Logged episodes, from `collect` or from Minari.")
 ]
-StepLimit = Annotated[int | None, Option(metavar="N", help="Simulator steps for the whole run.")]
+StepLimit = Annotated[
+    str | None, Option(metavar="N", help="Simulator steps for the whole run: 100000, 1e5 or 100k.")
+]
 Minutes = Annotated[float | None, Option(metavar="M", help="Training time for the whole run.")]
 Device = Annotated[Literal["cpu", "cuda"] | None, Option(help="Where updates run.")]
+CheckpointName = Annotated[
+    Literal["best", "latest"] | None,
+    Option(help="By default the best, unless training went on after the last evaluation."),
+]
+Trust = Annotated[
+    bool, Option("--trust", help="Import and call the environment that someone else's run names.")
+]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]

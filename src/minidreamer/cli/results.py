@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from minidreamer.cli.options import AsJson, EnvArgs, RunName
+from minidreamer.cli.options import AsJson, CheckpointName, EnvArgs, RunName, Trust
 from minidreamer.cli.text import number, table
 
 
@@ -17,13 +17,12 @@ def evaluate(
     run: RunName,
     episodes: Annotated[int, Option(metavar="N", min=1, help="Episodes to play.")] = 20,
     seed: Annotated[int, Option(metavar="S", min=0, help="Seed of the first episode.")] = 0,
-    checkpoint: Annotated[
-        Literal["best", "latest"] | None, Option(help="By default, the best if there is one.")
-    ] = None,
+    checkpoint: CheckpointName = None,
     env_args: EnvArgs = None,
     video: Annotated[
         Path | None, Option(metavar="FILE", help="Film the first episode: .mp4, .webp or .gif.")
     ] = None,
+    trust: Trust = False,
     as_json: AsJson = False,
 ) -> None:
     """Play fresh episodes with a trained agent."""
@@ -31,7 +30,7 @@ def evaluate(
     from minidreamer.config import parse_assignments
 
     with redirect_stdout(sys.stderr):  # Some environments print.
-        agent = api.load(run, checkpoint=checkpoint)
+        agent = api.load(run, checkpoint=checkpoint, trust=trust)
         summary = api.evaluate(agent, episodes, seed, parse_assignments(env_args or ()), video)
     rows = [[name, number(value)] for name, value in summary.items()]
     print(json.dumps(summary) if as_json else table(rows))
@@ -41,6 +40,8 @@ def diagnose(
     run: RunName,
     out: Annotated[Path | None, Option(metavar="DIR", help="By default, RUN/diagnosis.")] = None,
     env_args: EnvArgs = None,
+    checkpoint: CheckpointName = None,
+    trust: Trust = False,
     as_json: AsJson = False,
 ) -> None:
     """Write a page that shows where the world model is wrong."""
@@ -48,7 +49,8 @@ def diagnose(
     from minidreamer.config import parse_assignments
 
     with redirect_stdout(sys.stderr):
-        report = api.diagnose(run, out=out, env_args=parse_assignments(env_args or ()))
+        arguments = parse_assignments(env_args or ())
+        report = api.diagnose(run, out=out, env_args=arguments, checkpoint=checkpoint, trust=trust)
     warnings = [report[key]["verdict"] for key in report["warnings"]]
     lines = [f"{report['headline']}.", *warnings, report["page"]]
     print(json.dumps(report) if as_json else "\n".join(lines))

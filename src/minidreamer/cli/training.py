@@ -19,6 +19,7 @@ from minidreamer.cli.options import (
     StepLimit,
     Target,
     TargetOrData,
+    Trust,
 )
 
 
@@ -55,11 +56,13 @@ def train(
     print(agent.run)
 
 
-def resume(run: RunName, steps: StepLimit = None, minutes: Minutes = None) -> None:
+def resume(
+    run: RunName, steps: StepLimit = None, minutes: Minutes = None, trust: Trust = False
+) -> None:
     """Go on from a run's latest checkpoint."""
     from minidreamer import api
 
-    print(api.resume(run, steps=steps, minutes=minutes).run)
+    print(api.resume(run, steps=steps, minutes=minutes, trust=trust).run)
 
 
 def sweep(
@@ -121,8 +124,10 @@ def check(
     """Show how an environment will be used, and what a run will need."""
     from minidreamer import api
     from minidreamer.config import parse_assignments
+    from minidreamer.envs.exits import exits_as_failures
     from minidreamer.training.check import check
 
     assignments = parse_assignments(settings or ()), parse_assignments(env_args or ())
-    for topic, finding in check(api.configure(target, preset, config, *assignments)):
-        print(f"{topic:15}" + finding.replace("\n", "\n" + " " * 15), flush=True)
+    with exits_as_failures():
+        for topic, finding in check(api.configure(target, preset, config, *assignments)):
+            print(f"{topic:15}" + finding.replace("\n", "\n" + " " * 15), flush=True)

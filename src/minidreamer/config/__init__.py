@@ -5,7 +5,6 @@ from minidreamer.config.layers import (
     flatten,
     merge,
     nest,
-    parse_assignments,
     preset_names,
     read_preset,
     read_toml,
@@ -13,6 +12,7 @@ from minidreamer.config.layers import (
 )
 from minidreamer.config.schema import Config, EnvSettings, ReplaySettings, TrainingSettings
 from minidreamer.config.stored import stored_config
+from minidreamer.config.words import parse_assignments
 
 __all__ = [
     "Config",

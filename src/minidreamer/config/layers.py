@@ -1,13 +1,10 @@
 """Reading tables of settings, and laying them over each other to make a `Config`."""
 
-import ast
-import datetime
 import difflib
 import json
 import re
 import tomllib
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -16,12 +13,31 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from minidreamer.config.schema import Config
+from minidreamer.config.words import parse_count
 from minidreamer.errors import UserError
 
 type Table = dict[str, Any]
 
 _PRESETS = Path(__file__).parent.parent / "presets"
 _NO_LIMITS = {"steps": None, "minutes": None}
+# What other libraries call our settings.
+_SYNONYMS = {
+    "lr": "rate",
+    "learning_rate": "rate",
+    "gamma": "discount",
+    "batch_size": "batch",
+    "batch_length": "length",
+    "seq_len": "length",
+    "buffer_size": "capacity",
+    "total_timesteps": "steps",
+    "learning_starts": "random_steps",
+    "n_envs": "count",
+    "num_envs": "count",
+    "frame_skip": "action_repeat",
+    "ent_coef": "entropy_weight",
+    "max_grad_norm": "clip",
+    "eval_freq": "eval_every",
+}
 
 
 def resolve(*layers: Table) -> Config:
@@ -35,9 +51,20 @@ def resolve(*layers: Table) -> Config:
         if layer.get("training", {}).keys() & _NO_LIMITS:
             layer = merge({"training": _NO_LIMITS}, layer)
         table = merge(table, layer)
+    return _validate(table)
+
+
+def _validate(table: Table) -> Config:
     try:
         return Config.model_validate(table)
     except ValidationError as error:
+        # Only the schema knows where `100k` is a number, and where it is a name.
+        values = flatten(table)
+        for each in error.errors():
+            key, text = ".".join(map(str, each["loc"])), each["input"]
+            is_count = each["type"] == "int_parsing" and key in values
+            if is_count and (count := parse_count(str(text))) is not None:
+                return _validate(merge(table, nest({key: count})))
         raise UserError("\n".join(map(_explain, error.errors()))) from None
 
 
@@ -62,7 +89,8 @@ def _suggest(key: str) -> str:
     defaults = Config().model_dump()
     known = [*flatten(defaults), *_table_keys(defaults)]
     name = key.rpartition(".")[2]
-    misplaced = [other for other in known if other.endswith(f".{name}")]
+    ending = f".{_SYNONYMS.get(name, name)}"
+    misplaced = [other for other in known if other.endswith(ending)]
     close = misplaced or difflib.get_close_matches(key, set(known) - {key}, n=1)
     return f"Did you mean {' or '.join(close)}?" if close else "See docs/settings.md."
 
@@ -90,30 +118,8 @@ def flatten(table: Table, prefix: str = "") -> Table:
     flat: Table = {}
     for key, value in table.items():
         is_table = isinstance(value, dict)
-        flat |= flatten(value, f"{prefix}{key}.") if is_table else {prefix + key: value}
+        flat |= flatten(value, f"{prefix}{key}.") if is_table else {f"{prefix}{key}": value}
     return flat
-
-
-def parse_assignments(assignments: Iterable[str]) -> Table:
-    """Read `KEY=VALUE` words. A value is TOML, or a Python literal, or else a string."""
-    table = {}
-    for assignment in assignments:
-        key, equals, text = map(str.strip, assignment.partition("="))
-        if not (key and equals):
-            raise UserError(f"Expected KEY=VALUE, got {assignment!r}.")
-        table[key] = _parse_value(text)
-    return table
-
-
-def _parse_value(text: str) -> Any:
-    with suppress(tomllib.TOMLDecodeError):
-        value = tomllib.loads(f"value = {text}")["value"]
-        return text if isinstance(value, datetime.date | datetime.time) else value
-    # As a string, `False` would count as true.
-    with suppress(ValueError, SyntaxError):
-        if not text[:1].isdigit() or "," not in text:  # `3,4` selects readings
-            return ast.literal_eval(text)
-    return text
 
 
 def read_toml(path: Path) -> Table:
@@ -123,9 +129,11 @@ def read_toml(path: Path) -> Table:
         return tomllib.loads(text)
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from None
+    except RecursionError:
+        raise UserError(f"{path} is nested too deeply.") from None
     except UnicodeDecodeError:
         raise UserError(f"{path} is not Unicode text. Save it as UTF-8.") from None
-    except tomllib.TOMLDecodeError as error:
+    except ValueError as error:
         # The repr shows what an editor hides, such as a no-break space.
         lines = [text.split("\n")[int(n) - 1] for n in re.findall(r"at line (\d+)", str(error))]
         culprit = "".join(f" in {line!r}" for line in lines)

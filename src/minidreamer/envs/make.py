@@ -7,7 +7,6 @@ from collections.abc import Callable
 from contextlib import redirect_stdout
 from functools import partial
 from importlib import import_module
-from importlib.machinery import PathFinder
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Self
@@ -15,9 +14,11 @@ from typing import Any, Self
 import gymnasium
 
 from minidreamer import credentials
-from minidreamer.config import EnvSettings, Table, preset_names, read_preset
+from minidreamer.config import EnvSettings
 from minidreamer.envs.images import is_image
+from minidreamer.envs.modules import module_folder
 from minidreamer.envs.spaces import leaves
+from minidreamer.envs.suggestions import advice
 from minidreamer.errors import UserError, require_package
 
 type Env = gymnasium.Env[Any, Any]
@@ -36,7 +37,7 @@ class EnvFailure(UserError):
     """The environment raised or returned nonsense. The agent itself is still sound."""
 
     @classmethod
-    def raised(cls, what: str, error: Exception) -> Self:
+    def raised(cls, what: str, error: BaseException) -> Self:
         """Name the line that raised, since the user will see no traceback."""
         if isinstance(error, UserError):
             return cls(f"{what}: {error}")
@@ -45,16 +46,13 @@ class EnvFailure(UserError):
         return cls(f"{what}: {type(error).__name__}: {error} ({place})")
 
 
-def describe_target(target: str | EnvFactory) -> Table:
-    """The `env` settings that find `target` again later, from any folder."""
-    if not isinstance(target, str):
-        if not callable(target):
-            raise UserError("Pass an id or a function that makes the environment, not an instance.")
-        target = f"{target.__module__}:{getattr(target, '__qualname__', '<callable>')}"
-    module, colon, _ = target.partition(":")
-    folder = str(Path.cwd())
-    is_local = colon and PathFinder.find_spec(module.partition(".")[0], [folder])
-    return {"id": target, "path": folder} if is_local else {"id": target}
+def describe_target(target: str | EnvFactory) -> str:
+    """The `env.id` that finds `target` again later."""
+    if isinstance(target, str):
+        return target
+    if not callable(target):
+        raise UserError("Pass an id or a function that makes the environment, not an instance.")
+    return f"{target.__module__}:{getattr(target, '__qualname__', '<callable>')}"
 
 
 def make_env(settings: EnvSettings, factory: EnvFactory | None = None) -> Env:
@@ -67,14 +65,12 @@ def make_env(settings: EnvSettings, factory: EnvFactory | None = None) -> Env:
             env = (factory or _find_factory(settings))(**settings.args)
     except UserError:
         raise
-    except gymnasium.error.UnregisteredEnv as error:
-        tasks = [name for name in preset_names() if "id" in read_preset(name).get("env", {})]
-        raise UserError(
-            f"Unknown environment {settings.id!r}. {error}\n"
-            f"Give a Gymnasium id, module:callable, or a preset ({', '.join(tasks)})."
-        ) from None
-    except Exception as error:
-        raise EnvFailure.raised(f"Could not make {settings.id}", error) from error
+    except gymnasium.error.UnregisteredEnv:
+        raise UserError(f"Unknown environment {settings.id!r}. {advice(settings.id)}") from None
+    except (Exception, SystemExit) as error:
+        # Gymnasium raises a TypeError again, with every argument in its message.
+        cause = error.__cause__ if "with kwargs (" in str(error) else None
+        raise EnvFailure.raised(f"Could not make {settings.id}", cause or error) from cause or error
     if not isinstance(env, gymnasium.Env):
         raise UserError(f"{settings.id} returned a {type(env).__name__}, not a gymnasium.Env.")
     for name in ("observation_space", "action_space"):
@@ -116,9 +112,11 @@ def _find_factory(settings: EnvSettings) -> EnvFactory:
                 import_module(package)
     if module:
         # An installed command does not have the current folder on its path.
-        for folder in (str(Path.cwd()), settings.path):
+        for folder in (settings.path, str(Path.cwd())):
             if folder and folder not in sys.path:
-                sys.path.insert(0, folder)
+                sys.path.append(folder)
+        if (home := module_folder(settings)) and sys.path[0] != home:
+            sys.path.insert(0, home)
         if not find_spec(module):
             raise UserError(
                 f"No module {module!r} for {settings.id}. "

@@ -13,8 +13,8 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 
 from minidreamer.errors import UserError
+from minidreamer.files import SCRATCH, replacing
 from minidreamer.sweeps import worker
-from minidreamer.training.checkpoint import SCRATCH, replacing
 from minidreamer.training.run import LOCK, Run
 
 # By path within a run, in the order to apply them. None deletes.
@@ -104,7 +104,9 @@ class _Mirror:
             stamps = {
                 path: _stamp(path)
                 for path in paths
-                if path.is_file() and path.name != LOCK and path.parent.name != SCRATCH
+                if path.is_file()
+                and path.name != LOCK
+                and SCRATCH not in str(path.relative_to(self._folder))
             }
             new = {p: p.read_bytes() for p, stamp in stamps.items() if stamp != self._sent.get(p)}
             if _stamp(self._latest) == latest:

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from minidreamer.config import Config, Table, parse_assignments, resolve
+from minidreamer.credentials import masked
 from minidreamer.errors import UserError
-from minidreamer.training.loop import reached_limit
 from minidreamer.training.run import Run, changes
 
 _FREE_TO_CHANGE = re.compile(r"training\.(steps|minutes)|(env|data)\.path")
@@ -41,8 +41,8 @@ def lay_out(
     points: dict[str, Config] = {}
     for values in itertools.product(*grid.values()):
         point = dict(zip(grid, values, strict=True))
-        name = ",".join(f"{key}={_slug(value)}" for key, value in point.items())
         config = configure(point)
+        name = ",".join(_label(key, value, grid[key]) for key, value in point.items())
         if name in points or config in points.values():
             raise UserError(f"{name} repeats a point of the grid, or another flag overrides it.")
         points[name] = config
@@ -63,8 +63,11 @@ def is_finished(run: Run, config: Config) -> bool:
             f"{run.path} was started with {key} = {before!r}, not {now!r}. "
             "Repeat the sweep's own command, or choose another --out."
         )
-    return run.has_begun and reached_limit(config.training, run.read("latest", config, ()).facts)
+    return run.has_begun and run.is_finished(config, run.read("latest", config, ()).facts)
 
 
-def _slug(value: Any) -> str:
-    return re.sub(r"[^\w.+-]+", "_", str(value)).strip("_")
+def _label(key: str, value: Any, values: Sequence[Any]) -> str:
+    """A value that holds a credential goes by its place in the grid."""
+    if masked(f"{key}={value}") != f"{key}={value}":
+        return f"{key}.{values.index(value) + 1}"
+    return f"{key}={re.sub(r'[^\w.+-]+', '_', str(value)).strip('_')}"

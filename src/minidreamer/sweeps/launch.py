@@ -13,6 +13,7 @@ from minidreamer.compiler.cpu.pool import thread_count
 from minidreamer.config import Config, Table
 from minidreamer.envs import EnvFactory
 from minidreamer.errors import UserError, require_package
+from minidreamer.files import require_no_link
 from minidreamer.sweeps import worker
 from minidreamer.sweeps.grid import is_finished, lay_out
 from minidreamer.training.progress import say
@@ -101,6 +102,8 @@ def _finish(
     run, status = Run(path), None
     with run.writing():
         run.write_config(config)
+        run.adopt(config)
+        require_no_link(path / worker.LOG)
     for _ in range(_ATTEMPTS):
         with closing(attempt(path)) as statuses:
             for status in statuses:  # noqa: B007

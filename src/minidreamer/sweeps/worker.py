@@ -50,6 +50,6 @@ if __name__ == "__main__":
 
     threading.Thread(target=_stop_with_the_caller, daemon=True).start()
     try:
-        resume(sys.argv[1])
+        resume(sys.argv[1], trust=True)  # The sweep has just written its config.
     except UserError as error:
         sys.exit(str(error).replace("\n", ". "))  # The caller reports the last line of the log.

@@ -1,8 +1,7 @@
-"""Files of arrays and JSON facts: safetensors with a format version, replaced atomically."""
+"""Files of arrays and JSON facts: safetensors with a format version and a checksum."""
 
 import json
-import os
-import shutil
+import zlib
 from collections.abc import Container, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,9 +13,9 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from minidreamer.errors import UserError
+from minidreamer.files import replacing
 
 FORMAT = "1"
-SCRATCH = ".partial"
 
 type Arrays = dict[str, NDArray[Any]]
 
@@ -26,22 +25,8 @@ class Checkpoint(NamedTuple):
     facts: dict[str, Any]
 
 
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Gives a path to write to, which takes the place of `path` only once it is on the disk."""
-    scratch = path.parent / SCRATCH
-    scratch.mkdir(parents=True, exist_ok=True)
-    try:
-        partial = scratch / path.name
-        partial.touch()
-        mode = partial.stat().st_mode
-        yield partial
-        partial.chmod(mode)  # safetensors makes files that only their owner can read.
-        with partial.open("rb+") as file:
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        shutil.rmtree(scratch)
+class Unreadable(UserError):
+    """The file is missing or damaged."""
 
 
 def write(path: Path, checkpoint: Checkpoint) -> None:
@@ -50,7 +35,11 @@ def write(path: Path, checkpoint: Checkpoint) -> None:
         for group, members in checkpoint.groups.items()
         for name, array in members.items()
     }
-    metadata = {"minidreamer_format": FORMAT, "facts": json.dumps(checkpoint.facts)}
+    facts = json.dumps(checkpoint.facts)
+    checksum = zlib.crc32(facts.encode())
+    for key in sorted(arrays):
+        checksum = _add(checksum, key, arrays[key])
+    metadata = {"minidreamer_format": FORMAT, "facts": facts, "checksum": str(checksum)}
     with replacing(path) as partial:
         try:
             save_file(arrays, partial, metadata)
@@ -64,23 +53,60 @@ def read(path: Path, groups: Container[str] | None = None) -> Checkpoint:
         with safe_open(path, "numpy") as file:
             metadata = file.metadata() or {}
             _require_format(path, metadata.get("minidreamer_format"))
-            checkpoint = Checkpoint({}, json.loads(metadata["facts"]))
-            for key in file.keys():  # noqa: SIM118
+            checkpoint = Checkpoint({}, dict(json.loads(metadata["facts"])))
+            checksum = zlib.crc32(metadata["facts"].encode())
+            for key in sorted(file.keys()):
+                checksum = _add(checksum, key, array := file.get_tensor(key))
                 group, _, name = key.partition("/")
                 if groups is None or group in groups:
-                    checkpoint.groups.setdefault(group, {})[name] = file.get_tensor(key)
-            return checkpoint
+                    checkpoint.groups.setdefault(group, {})[name] = array
     except FileNotFoundError:
-        raise UserError(f"{path} is missing. Restore it from a copy of the run.") from None
-    except (SafetensorError, OSError, KeyError, ValueError) as error:
-        raise UserError(
-            f"{path} is cut off or is not a checkpoint ({error}). Restore it from a copy."
+        raise Unreadable(f"{path} is missing. Restore it from a copy of the run.") from None
+    except (SafetensorError, OSError, KeyError, TypeError, ValueError) as error:
+        raise Unreadable(
+            f"{path} is damaged: it is cut off or is not a checkpoint ({error}). "
+            "Restore it from a copy."
         ) from None
+    if metadata.get("checksum", str(checksum)) != str(checksum):  # Version 0.1.0 wrote none.
+        raise Unreadable(f"{path} is damaged: its checksum is wrong. Restore it from a copy.")
+    return checkpoint
+
+
+@contextmanager
+def taking_in(path: Path) -> Iterator[None]:
+    """Blame the file if what was read from it is not what a checkpoint holds."""
+    try:
+        yield
+    except (
+        ArithmeticError,
+        AssertionError,
+        AttributeError,
+        LookupError,
+        TypeError,
+        ValueError,
+    ) as error:
+        raise Unreadable(f"{path} does not fit its run ({error!r:.200}).") from error
+
+
+def require_like(facts: dict[str, Any], example: dict[str, Any]) -> None:
+    """Raises `TypeError` now for a fact that would raise it later, in the middle of training."""
+    for key in facts.keys() & example.keys():
+        if isinstance(example[key], dict):
+            require_like(facts[key], example[key])
+        elif isinstance(example[key], int | float):
+            kind = int if isinstance(example[key], int) else int | float
+            if not isinstance(facts[key], kind):
+                raise TypeError(f"{key} is {facts[key]!r}")
+
+
+def _add(checksum: int, key: str, array: NDArray[Any]) -> int:
+    checksum = zlib.crc32(f"{key} {array.dtype.name} {array.shape}".encode(), checksum)
+    return zlib.crc32(array.reshape(-1).view(np.uint8).data, checksum)
 
 
 def _require_format(path: Path, found: str | None) -> None:
     if found is None:
-        raise UserError(f"{path} was not written by minidreamer.")
+        raise Unreadable(f"{path} was not written by minidreamer.")
     if found != FORMAT:
         raise UserError(
             f"{path} has format {found}, and this minidreamer reads format {FORMAT}. "

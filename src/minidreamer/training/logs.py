@@ -11,14 +11,17 @@ from tensorboardX.event_file_writer import EventsWriter
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.proto.summary_pb2 import Summary
 
+from minidreamer.files import replacing
+
 
 class Logs:
     """Writes on the calling thread, so that a full disk is an error there and nothing hangs."""
 
     def __init__(self, path: Path, size: int, steps: int) -> None:
         """Go on from a checkpoint made at `steps`, dropping whatever was logged after it."""
+        with replacing(path) as partial:  # A copy of the run may share the old file.
+            partial.write_bytes(path.read_bytes()[:size] if path.is_file() else b"")
         self._lines = path.open("ab")
-        self._lines.truncate(min(size, self.size()))
         self._events = EventsWriter(str(path.with_name("events")), f".{time.time_ns()}")
         self._write_event(steps + 1, session_log=SessionLog(status=SessionLog.START))
 

@@ -5,44 +5,52 @@ import time
 from collections import deque
 from contextlib import closing
 from dataclasses import asdict
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 from rich.filesize import decimal
 
-from minidreamer.config import TrainingSettings
 from minidreamer.envs import EnvFailure
+from minidreamer.envs.exits import exits_as_failures
 from minidreamer.errors import UserError
 from minidreamer.trained import Policy
 from minidreamer.training import checkpoint
 from minidreamer.training.checkpoint import Arrays, Checkpoint
-from minidreamer.training.evaluation import Player, RandomPolicy, play, summarise
+from minidreamer.training.evaluation import Outcome, Player, RandomPolicy, play, summarise
 from minidreamer.training.held_out import held_out_metrics
+from minidreamer.training.limits import fraction_done
 from minidreamer.training.logs import Logs
 from minidreamer.training.progress import Display, say
 from minidreamer.training.rollback import Guard
-from minidreamer.training.run import Run
-from minidreamer.training.signals import deferred_signals
-from minidreamer.training.trainer import Trainer
+from minidreamer.training.run import Run, shareable
+from minidreamer.training.signals import Stuck, deferred_signals
+from minidreamer.training.skips import NotLearning, Skips
+from minidreamer.training.trainer import Trainer, make_learner
 
 # Above the seeds that `evaluate` starts from, so that `best` is not judged on what chose it.
 EVALUATION_SEED = 2**23
+_MOST_FAILURES = 3  # of evaluation episodes in a row
 
 
-def fraction_done(settings: TrainingSettings, steps: int, seconds: float) -> float:
-    """Of the nearer limit."""
-    return max(steps / (settings.steps or math.inf), seconds / 60 / (settings.minutes or math.inf))
-
-
-def reached_limit(settings: TrainingSettings, facts: dict[str, Any]) -> bool:
-    """Whether a `latest` checkpoint with these facts leaves nothing to do."""
-    steps = facts["steps"] * facts["settled"]
-    return fraction_done(settings, steps, facts["seconds"]) >= 1
-
-
-class _Interrupted(Exception):
+class _Interrupted(BaseException):
     """A signal came. Raised only where the run can be saved."""
+
+
+class _Interruptible:
+    """A policy that gives up at a signal, since an episode may be long."""
+
+    def __init__(self, policy: Player, signals: list[int]) -> None:
+        self._policy, self._signals = policy, signals
+
+    def reset(self) -> None:
+        self._policy.reset()
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        if self._signals:
+            raise _Interrupted
+        return self._policy(*arguments, **keywords)
 
 
 class Loop:
@@ -59,9 +67,12 @@ class Loop:
         self._seconds = 0.0
         self._log_size = 0
         self._scores: deque[float] = deque(maxlen=20)
-        self._evaluated_at = 0
+        self._evaluated_at = 0.0
         self._evaluation_steps = 0.0  # the cost of the last evaluation
         self._best_score = -math.inf  # of the `best` checkpoint
+        self._inherited: Checkpoint | None = None  # a `best` that was judged before this resume
+        self._judged: tuple[int, float] | None = None  # the updates and the score when evaluated
+        self._skips = Skips()
         self._guard: Guard | None = None
         self._guarded: Arrays = {}
 
@@ -71,22 +82,34 @@ class Loop:
 
     def load(self, state: Checkpoint) -> None:
         """Go on from the `latest` checkpoint."""
-        if lost := self._trainer.load(state):
-            say(f"Starting {lost} episodes afresh: they cannot be played back from their seeds.")
-        self._run.load_replay(self._trainer.replay, state.facts)
-        self._seconds = state.facts["seconds"]
-        self._log_size = state.facts["log_size"]
-        self._evaluated_at, self._evaluation_steps = state.facts["evaluation"]
-        self._guard = state.facts["guard"] and Guard(**state.facts["guard"])
-        self._guarded = state.groups.get("guarded", {})
-        if self._run.checkpoint_path("best").exists():
-            self._best_score = self._run.read("best", self._trainer.config, ()).facts["score"]
+        with checkpoint.taking_in(self._run.checkpoint_path("latest")):
+            facts = state.facts
+            fresh = self._trainer.state().facts | {"skips": asdict(self._skips)}
+            checkpoint.require_like(facts, fresh)
+            if lost := self._trainer.load(state):
+                say(
+                    f"Starting {lost} episodes afresh: they cannot be played back from their seeds."
+                )
+            self._run.load_replay(self._trainer.replay, facts)
+            self._seconds = facts["seconds"]
+            self._log_size = int(facts["log_size"])
+            self._evaluated_at, self._evaluation_steps = map(float, facts["evaluation"])
+            self._guard = Guard(**facts["guard"]) if facts["guard"] else None
+            self._guarded = state.groups.get("guarded", {})
+            self._skips = Skips(**facts.get("skips", {}))
+            if "score" in facts:
+                self._judged = (self._trainer.updates, facts["score"])
+        self._inherited = self._run.whole_best(self._trainer.config)
+        if self._inherited:
+            self._best_score = self._inherited.facts["score"]
+        else:
+            self._run.set_aside("best")
 
     def train(self) -> None:
         """Until a limit, a signal or a failure of the environment. Each leaves a checkpoint."""
         trainer = self._trainer
         config = trainer.config
-        source = config.env.id if config.data.simulator else config.data.path
+        source = config.env.id if config.data.simulator else Path(config.data.path).name
         start = f" from step {self._steps:,}" if self._steps else ""
         for note in trainer.interface.observations.notes():
             say(f"Note: {note}.")
@@ -103,11 +126,18 @@ class Loop:
             if not self._run.checkpoint_path("latest").exists():
                 self._save(exact=False)
             try:
-                self._advance(display)
-                self._evaluate(guarded=bool(self._budgets_due()))
-            except _Interrupted:
+                with exits_as_failures():
+                    self._advance(display)
+                    self._require_learning()
+                    self._evaluate(guarded=bool(self._budgets_due()))
+            except (_Interrupted, Stuck) as stop:
+                if isinstance(stop, Stuck):
+                    say("The environment did not answer, so its last step is dropped.")
                 self._save(exact=True)
                 say(f"Stopped and saved at step {self._steps:,}. {resume}")
+            except NotLearning as error:
+                self._save(exact=True)
+                raise NotLearning(f"Stopped at step {self._steps:,}: {error}") from None
             except EnvFailure as error:
                 self._save(exact=True)
                 raise EnvFailure(f"{error}\nSaved at step {self._steps:,}. {resume}") from error
@@ -133,6 +163,8 @@ class Loop:
             if (is_due and self._trainer.settled) or self._budgets_due():
                 self._evaluate(guarded=True)
             self._iterate()
+            if self._skips.is_due(self._trainer.updates):
+                self._require_learning()
             self._seconds = time.monotonic() - self._started
             if self._seconds >= self._logged[1] + settings.log_seconds:
                 self._log()
@@ -142,6 +174,13 @@ class Loop:
             if self._seconds >= saved + settings.save_seconds:
                 self._save(exact=False)
                 saved = time.monotonic() - self._started
+
+    def _require_learning(self) -> None:
+        self._count_skips()
+        self._skips.require_few(self._trainer.updates)
+
+    def _count_skips(self) -> None:
+        self._skips.skipped = int(self._trainer.metrics.get("skipped", self._skips.skipped))
 
     def _budgets_due(self) -> list[int]:
         budgets = self._settings.budgets if self._trainer.settled else ()
@@ -169,6 +208,8 @@ class Loop:
         """The closing evaluation is not `guarded`, so that stopping changes nothing to come."""
         settings, learner = self._settings, self._trainer.learner
         self._log()
+        if self._inherited:
+            self._judge_anew(self._inherited)
         if guarded and self._guard is None:
             random = self._play(RandomPolicy(self._trainer.interface, self._repeat))
             self._guard = Guard(random["return_mean"], random["return_std"])
@@ -187,12 +228,31 @@ class Loop:
                     self._guarded = learner.weights()
                 case "restore":
                     learner.load_weights(self._guarded)
+                    self._judged = (self._trainer.updates, self._guard.best)
                     row["rollback"] = 1
                     say(f"Rolled back from a return of {score:,.2f} to {self._guard.best:,.2f}.")
         for snapshot in snapshots or [{}]:
             self._write(row | snapshot)
 
+    def _judge_anew(self, best: Checkpoint) -> None:
+        """The environment may have changed in any way while the run was stopped."""
+        trainer, path = self._trainer, self._run.checkpoint_path("best")
+        learner = make_learner(trainer.config, trainer.interface.spec, self._settings.device)
+        with checkpoint.taking_in(path):
+            learner.load_weights(best.groups["learner"])
+        policy = Policy(learner, trainer.interface, self._repeat, 0, explore=False)
+        score = self._play(policy)["return_mean"]
+        if score != self._best_score:
+            say(f"The best weights scored {self._best_score:,.2f} before, and {score:,.2f} now.")
+            # Saved first, so that no kill leaves the old scores in the guard alone.
+            self._guard, self._judged = None, None
+            self._save(exact=False)
+        facts = best.facts | {"config": shareable(trainer.config), "score": score}
+        checkpoint.write(path, best._replace(facts=facts))
+        self._inherited, self._best_score = None, score
+
     def _keep_if_best(self, score: float) -> None:
+        self._judged = (self._trainer.updates, score)
         if score >= self._best_score:
             self._best_score = score
             weights, facts = self._trainer.learner.weights(), self._facts() | {"score": score}
@@ -200,12 +260,24 @@ class Loop:
             checkpoint.write(self._run.checkpoint_path("best"), best)
 
     def _play(self, policy: Player) -> dict[str, float]:
-        outcomes = []
-        for seed in range(EVALUATION_SEED, EVALUATION_SEED + self._settings.eval_episodes):
-            if self._signals:
-                raise _Interrupted
-            outcomes.append(play(self._trainer.spare_env, policy, seed, self._settings.eval_length))
-        return summarise(outcomes)
+        """An episode in which the environment fails gives way to the next seed's."""
+        settings, env = self._settings, self._trainer.spare_env
+        policy = _Interruptible(policy, self._signals)
+        outcomes: list[Outcome] = []
+        seed, failures_in_a_row = EVALUATION_SEED, 0
+        while len(outcomes) < settings.eval_episodes:
+            try:
+                with exits_as_failures():
+                    outcomes.append(play(env, policy, seed, settings.eval_length))
+                failures_in_a_row = 0
+            except EnvFailure as error:
+                failures_in_a_row += 1
+                if failures_in_a_row == _MOST_FAILURES:
+                    raise
+                say(f"{error}\nPlaying another seed in its place.")
+            seed += 1
+        failed = seed - EVALUATION_SEED - len(outcomes)
+        return summarise(outcomes) | ({"episodes_failed": failed} if failed else {})
 
     def _log(self) -> None:
         steps, seconds = self._logged
@@ -228,10 +300,11 @@ class Loop:
 
     def _facts(self) -> dict[str, Any]:
         return {
-            "config": self._trainer.config.table(),
+            "config": shareable(self._trainer.config),
             "interface": self._trainer.interface.to_json(),
             "steps": self._steps,
             "seconds": self._seconds,
+            "updates": self._trainer.updates,
         }
 
     def _save(self, exact: bool) -> None:
@@ -243,8 +316,13 @@ class Loop:
                 "Train again with lower learning rates."
             )
         state.groups["guarded"] = self._guarded
+        self._count_skips()
+        if self._judged and self._judged[0] == self._trainer.updates:
+            state.facts["score"] = self._judged[1]
         state.facts.update(
             self._facts(),
+            judged="score" in state.facts,
+            skips=asdict(self._skips),
             log_size=self._logs.size(),
             evaluation=(self._evaluated_at, self._evaluation_steps),
             guard=self._guard and asdict(self._guard),

@@ -4,8 +4,9 @@ import itertools
 import json
 import platform
 import re
+import time
 from collections.abc import Container, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
 from typing import Any, Self
@@ -13,17 +14,30 @@ from typing import Any, Self
 import tomli_w
 from filelock import FileLock, Timeout
 
-from minidreamer.config import Config, flatten, read_toml, stored_config
+from minidreamer import credentials, files
+from minidreamer.config import Config, Table, flatten, read_toml, stored_config
 from minidreamer.errors import UserError
 from minidreamer.replay import Replay
 from minidreamer.training import checkpoint
-from minidreamer.training.checkpoint import Checkpoint
+from minidreamer.training.checkpoint import Checkpoint, Unreadable
+from minidreamer.training.limits import is_judged, reached_limit
+from minidreamer.training.progress import say
+from minidreamer.trust import note_as_own
 
 _PRETRAINED = Path(__file__).parent.parent / "pretrained"
 LOCK = "run.lock"
 _FREE_TO_CHANGE = re.compile(
-    r"training\.(?!seed$).*|(env|data)\.path|replay\.batch|behavior\.planner\..*"
+    r"training\.(?!seed$).*|env\.args\..*|(env|data)\.path|replay\.batch|behavior\.planner\..*"
 )
+_MOST_LISTED = 8
+_NUMBERS = ("steps", "seconds", "score", "settled", "updates")  # among a checkpoint's facts
+
+
+def shareable(config: Config) -> Table:
+    """The settings without the environment's arguments and without local paths."""
+    table = config.table()
+    del table["env"]["args"], table["env"]["path"], table["data"]["path"]
+    return table
 
 
 def changes(one: Config, other: Config, ignored: re.Pattern[str]) -> Iterator[tuple[str, Any, Any]]:
@@ -37,6 +51,7 @@ def changes(one: Config, other: Config, ignored: re.Pattern[str]) -> Iterator[tu
 class Run:
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.name = f"pretrained:{path.name}" if path.parent == _PRETRAINED else str(path)
         self.config_path = path / "config.toml"
         self.metrics_path = path / "metrics.jsonl"
         self.replay_path = path / "replay"
@@ -52,7 +67,41 @@ class Run:
         if scheme == "pretrained":
             names = ", ".join(path.name for path in sorted(_PRETRAINED.glob("*"))) or "none"
             raise UserError(f"No pretrained agent {shipped!r}. This package ships: {names}.")
-        raise UserError(f"{name} is not a run folder: it has no config.toml.")
+        runs = cls._within(run.path) or cls._within(Path("runs"))
+        listed = f" The newest runs here: {', '.join(runs[:_MOST_LISTED])}" if runs else ""
+        raise UserError(f"{name} is not a run folder: it has no config.toml.{listed}")
+
+    @classmethod
+    def _within(cls, folder: Path) -> list[str]:
+        """The runs in a folder or in its sweeps, the newest first."""
+        configs = (
+            path for depth in (1, 2, 3) for path in folder.glob("*/" * depth + "config.toml")
+        )
+        runs = [run for path in configs if (run := cls(path.parent))._saved_at]
+        return [run.name for run in sorted(runs, key=lambda run: -run._saved_at)]
+
+    def newer_sibling(self) -> Run | None:
+        """Of the runs that `unused` numbered alike, the last one saved, unless it is this one."""
+        parent, stem = self.path.parent, re.sub(r"-\d+$", "", self.path.name)
+        if not (parent.name == "runs" or (parent / stem).is_dir()):  # as with a sweep's seed-0
+            return None
+        alike = re.compile(rf"({re.escape(stem)}|{re.escape(self.path.name)})(-\d+)?")
+        siblings = [Run(path) for path in parent.glob("*") if alike.fullmatch(path.name)]
+        newest = max([self, *siblings], key=lambda run: run._saved_at)
+        return None if newest is self else newest
+
+    @property
+    def _saved_at(self) -> int:
+        for name in ("latest", "best"):
+            with suppress(OSError):
+                return self.checkpoint_path(name).stat().st_mtime_ns
+        return 0
+
+    @classmethod
+    def owning(cls, config_path: Path) -> Self | None:
+        """The run whose own settings this file is, if any."""
+        run = cls(config_path.parent)
+        return run if config_path == run.config_path and run._saved_at else None
 
     @staticmethod
     def is_named_by(name: str) -> bool:
@@ -73,16 +122,18 @@ class Run:
                 f"{self.path} already holds a run. "
                 f"Choose another --out, or go on with: minidreamer resume {self.path}"
             )
-        leftovers = {LOCK, checkpoint.SCRATCH}
-        if self.path.is_file() or any(p.name not in leftovers for p in self.path.glob("*")):
-            raise UserError(f"{self.path} exists and is not an empty folder. Choose another --out.")
+        files.require_empty(self.path, but=[LOCK])
 
     @contextmanager
     def writing(self) -> Iterator[None]:
         """Hold the folder against other processes. The lock ends with its process."""
         try:
             self.path.mkdir(parents=True, exist_ok=True)
+            for path in (self.path / LOCK, self.metrics_path, self.replay_path):
+                files.require_no_link(path)
             with FileLock(self.path / LOCK, blocking=False):
+                files.clear_scratch(self.path)
+                files.clear_scratch(self.replay_path)
                 yield
         except Timeout:
             raise UserError(f"{self.path} is being trained by another process.") from None
@@ -93,24 +144,53 @@ class Run:
             raise UserError(message) from error
 
     def config(self) -> Config:
-        return stored_config(read_toml(self.config_path))
+        config = stored_config(read_toml(self.config_path))
+        credentials.remember(config.env.args)
+        return config
 
     def write_config(self, config: Config) -> None:
         """Store the settings, and the versions of the packages that run them."""
-        versions = {each.name: each.version for each in metadata.distributions()}
+        versions = {}
+        for each in metadata.distributions():
+            # A broken uninstall leaves a dist-info folder with nothing in it.
+            if each.read_text("METADATA") or each.read_text("PKG-INFO"):
+                versions[each.metadata.get("Name", "")] = each.metadata.get("Version", "")
         versions = {"python": platform.python_version(), **dict(sorted(versions.items()))}
         for path, text in (
             (self.config_path, tomli_w.dumps(config.table())),
             (self.path / "versions.json", json.dumps(versions, indent=1)),
         ):
-            with checkpoint.replacing(path) as partial:
+            with files.replacing(path) as partial:
                 partial.write_text(text, "utf-8")
+
+    def adopt(self, config: Config) -> None:
+        """Let later commands make this environment with no `--trust`."""
+        try:
+            if config.data.simulator:
+                note_as_own(config.env)
+        except OSError as error:
+            say(
+                f"Note: later commands on {self.name} will need --trust ({error}). "
+                "Set MINIDREAMER_STATE to a folder that you can write to."
+            )
 
     @property
     def has_begun(self) -> bool:
         """A run that was killed before its first save has nothing to lose, and starts again."""
         has_logged = self.metrics_path.exists() and self.metrics_path.stat().st_size > 0
-        return has_logged or self.checkpoint_path("latest").exists()
+        return has_logged or any(self.path.glob("*.safetensors"))
+
+    def require_resumable(self) -> None:
+        if self.has_begun and not (path := self.checkpoint_path("latest")).exists():
+            raise UserError(
+                f"{path} is missing, so the run cannot go on. Restore it from a copy, or train "
+                f"anew with: minidreamer train TARGET --config {self.config_path}"
+            )
+
+    def is_finished(self, config: Config, facts: dict[str, Any]) -> bool:
+        """Whether a `latest` with these facts is at its limit and evaluated, beside a `best`."""
+        is_over = reached_limit(config.training, facts) and is_judged(facts)
+        return is_over and self.whole_best(config) is not None
 
     def checkpoint_path(self, name: str) -> Path:
         return self.path / f"{name}.safetensors"
@@ -119,15 +199,32 @@ class Run:
         """The checkpoint `best` or `latest`, provided that `config` can apply to it."""
         path = self.checkpoint_path(name)
         saved = checkpoint.read(path, groups)
-        if "config" not in saved.facts or (name == "latest" and "replay" not in saved.facts):
-            raise UserError(f"{path} is not a run's {name} checkpoint.")
-        trained_with = stored_config(saved.facts["config"])
+        needed = {"config", "interface", "steps", "seconds"}
+        needed |= {"replay", "settled"} if name == "latest" else {"score"}
+        numbers = (saved.facts.get(key, 0) for key in _NUMBERS)
+        if needed - saved.facts.keys() or not all(isinstance(x, int | float) for x in numbers):
+            raise Unreadable(f"{path} is not a run's {name} checkpoint.")
+        with checkpoint.taking_in(path):
+            trained_with = stored_config(saved.facts["config"])
         for key, before, now in changes(trained_with, config, _FREE_TO_CHANGE):
             raise UserError(
                 f"{key} cannot change within a run: {path} has {before!r} and "
                 f"config.toml has {now!r}. Put it back, or start a new run."
             )
         return saved
+
+    def whole_best(self, config: Config) -> Checkpoint | None:
+        try:
+            return self.read("best", config)
+        except Unreadable:
+            return None
+
+    def set_aside(self, name: str) -> None:
+        """Keep a damaged checkpoint from being overwritten, since some of it may be saved."""
+        if (path := self.checkpoint_path(name)).exists():
+            aside = path.with_suffix(f".damaged-{time.time_ns()}")
+            path.rename(aside)
+            say(f"{path} is damaged, and was moved to {aside.name}.")
 
     def save(self, state: Checkpoint, replay: Replay, exact: bool) -> None:
         """Write the new steps of the replay, and then the `latest` that names them.
@@ -157,8 +254,11 @@ class Run:
         for start, stop in self._chunks:
             replay.write(start, checkpoint.read(self._chunk_path(start, stop)).groups["steps"])
         if facts["replay"]["exact"]:
-            stored = checkpoint.read(self._latents_path(replay.added))
-            replay.latents[:] = stored.groups["steps"]["latent"]
+            path = self._latents_path(replay.added)
+            try:
+                replay.latents[:] = checkpoint.read(path).groups["steps"]["latent"]
+            except Unreadable:
+                say(f"{path} cannot be read. Going on from older latents, as after a crash.")
 
     def _chunk_path(self, start: int, stop: int) -> Path:
         return self.replay_path / f"steps-{start}-{stop}.safetensors"

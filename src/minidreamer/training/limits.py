@@ -1,0 +1,25 @@
+"""How far a run has got."""
+
+import math
+from typing import Any
+
+from minidreamer.config import TrainingSettings, stored_config
+
+
+def fraction_done(settings: TrainingSettings, steps: int, seconds: float) -> float:
+    """Of the nearer limit."""
+    return max(steps / (settings.steps or math.inf), seconds / 60 / (settings.minutes or math.inf))
+
+
+def reached_limit(settings: TrainingSettings, facts: dict[str, Any]) -> bool:
+    """Of a `latest` checkpoint with these facts."""
+    steps = facts["steps"] * facts["settled"]
+    return fraction_done(settings, steps, facts["seconds"]) >= 1
+
+
+def is_judged(facts: dict[str, Any]) -> bool:
+    """Whether the weights of a `latest` checkpoint with these facts have been evaluated."""
+    if "judged" in facts:
+        return bool(facts["judged"])
+    # Version 0.1.0 did not note it, and closed each run with an evaluation.
+    return reached_limit(stored_config(facts["config"]).training, facts)
