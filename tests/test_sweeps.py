@@ -88,10 +88,7 @@ def wait_for(condition):
 @pytest.fixture
 def cluster(monkeypatch):
     pytest.importorskip("ray")
-    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     monkeypatch.setenv("RAY_worker_niceness", "0")
-    # Otherwise Ray finds its own address by opening a socket toward a public DNS server.
-    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join(sys.path))
     with tempfile.TemporaryDirectory() as scratch:  # pytest's paths are too long for sockets.
         monkeypatch.setenv("TMPDIR", scratch)
