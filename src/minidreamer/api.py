@@ -2,17 +2,16 @@
 
 import copy
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 from pathlib import Path
 from typing import Any
 
 from minidreamer import credentials
 from minidreamer.config import Config, Table, nest, preset_names, read_preset, read_toml, resolve
-from minidreamer.data import read_episodes, write_episodes
-from minidreamer.envs import EnvFactory, Interface, describe_target, make_env
+from minidreamer.data import write_episodes
+from minidreamer.envs import Env, EnvFactory, Interface, describe_target, make_env
 from minidreamer.envs.exits import exits_as_failures
 from minidreamer.envs.modules import module_folder
-from minidreamer.envs.spaces import Space
 from minidreamer.errors import UserError, require_package
 from minidreamer.files import new_file
 from minidreamer.trained import Agent
@@ -20,6 +19,7 @@ from minidreamer.training.checkpoint import taking_in
 from minidreamer.training.choice import choose
 from minidreamer.training.evaluation import Player, RandomPolicy, play, summarise
 from minidreamer.training.logged import open_loop
+from minidreamer.training.opening import interface_for
 from minidreamer.training.progress import say, track
 from minidreamer.training.recording import record
 from minidreamer.training.run import Run
@@ -61,7 +61,7 @@ def configure(
     if not (resolved.data.simulator or resolved.data.path):
         raise UserError("Nothing to learn from. Give a TARGET, or logged episodes with --data.")
     if not base or resolved.world.latent == "observed":  # which cannot take images
-        spec = Interface(*_spaces(resolved, target), resolved.env.readings).spec
+        spec = interface_for(resolved, _factory(target)).spec
         fitting = {"discrete": not (base or spec.continuous), "pixels": spec.image}
         base += [read_preset(name) for name, fits in fitting.items() if fits]
     if not resolved.data.simulator:
@@ -182,12 +182,15 @@ def evaluate(
     """
     _require_episodes(episodes)
     agent = _agent(agent, checkpoint, trust)
+    opened: AbstractContextManager[Env]
     if video:
-        from minidreamer.diagnostics.video import film
+        from minidreamer.diagnostics.video import filming
 
-        film(agent, Path(video), seed, env_args or {})
-    policy, cut = agent.policy(), agent.config.training.eval_length
-    with closing(agent.make_env(**env_args or {})) as env:
+        opened = filming(agent, Path(video), env_args or {})
+    else:
+        opened = closing(agent.make_env(**env_args or {}))
+    with opened as env:
+        policy, cut = agent.policy(), agent.config.training.eval_length
         return summarise(play(env, policy, each, cut) for each in range(seed, seed + episodes))
 
 
@@ -301,13 +304,6 @@ def _located(config: Config) -> Table:
 def _require_episodes(episodes: int) -> None:
     if episodes < 1:
         raise UserError(f"episodes must be at least 1, not {episodes}.")
-
-
-def _spaces(config: Config, target: str | EnvFactory | None) -> tuple[Space, Space]:
-    if not config.data.simulator:
-        return read_episodes(config.data.path, most=1)[:2]
-    with closing(make_env(config.env, _factory(target))) as env:
-        return env.observation_space, env.action_space
 
 
 def _given(**training: Any) -> Table:

@@ -19,7 +19,6 @@ from minidreamer.envs.rendering import Studio
 from minidreamer.errors import UserError, require_package
 from minidreamer.files import new_file
 from minidreamer.trained import Agent
-from minidreamer.training.evaluation import play
 from minidreamer.training.progress import say
 
 _SIZE = (480, 368)
@@ -51,11 +50,6 @@ def write_video(path: Path, frames: Iterable[Image.Image], rate: float) -> None:
                 codec.width, codec.height = (side + side % 2 for side in frame.size)  # for H.264
             container.mux(stream.encode(av.VideoFrame.from_ndarray(np.asarray(frame), "rgb24")))
         container.mux(stream.encode())
-
-
-def film(agent: Agent, out: Path, seed: int, env_args: Mapping[str, Any]) -> None:
-    with filming(agent, out, env_args) as env:
-        play(env, agent.policy(), seed, agent.config.training.eval_length)
 
 
 @contextmanager

@@ -17,6 +17,7 @@ from minidreamer import credentials
 from minidreamer.config import EnvSettings
 from minidreamer.envs.images import is_image
 from minidreamer.envs.modules import module_folder
+from minidreamer.envs.renderers import after_earlier_renderers
 from minidreamer.envs.spaces import leaves
 from minidreamer.envs.suggestions import advice
 from minidreamer.errors import UserError, require_package
@@ -62,7 +63,9 @@ def make_env(settings: EnvSettings, factory: EnvFactory | None = None) -> Env:
         with warnings.catch_warnings():
             # Published scores use the older versions, and training needs no display.
             warnings.filterwarnings("ignore", ".*(is out of date|DISPLAY)")
-            env = (factory or _find_factory(settings))(**settings.args)
+            env = after_earlier_renderers(
+                partial(factory or _find_factory(settings), **settings.args)
+            )
     except UserError:
         raise
     except gymnasium.error.UnregisteredEnv:

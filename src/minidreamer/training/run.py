@@ -16,6 +16,7 @@ from filelock import FileLock, Timeout
 
 from minidreamer import credentials, files
 from minidreamer.config import Config, Table, flatten, read_toml, stored_config
+from minidreamer.envs import Interface
 from minidreamer.errors import UserError
 from minidreamer.replay import Replay
 from minidreamer.training import checkpoint
@@ -206,6 +207,8 @@ class Run:
             raise Unreadable(f"{path} is not a run's {name} checkpoint.")
         with checkpoint.taking_in(path):
             trained_with = stored_config(saved.facts["config"])
+            Interface.from_json(saved.facts["interface"])
+            checkpoint.require_like(saved.facts, {"envs": {}})
         for key, before, now in changes(trained_with, config, _FREE_TO_CHANGE):
             raise UserError(
                 f"{key} cannot change within a run: {path} has {before!r} and "
