@@ -113,8 +113,9 @@ def _walk(env: Env, interface: Interface, seed: int, stream: int = 0) -> Iterato
         try:
             readings = interface.observations.encode_finite(observation)
         except UserError as error:
-            source = calls.cite(env, "reset" if reward is None else "step")
-            raise UserError(f"From {source}, {error}") from error
+            method = "reset" if reward is None else "step"
+            wrapped = " or a wrapper around it" * (calls.author(env, method) is not env)
+            raise UserError(f"From {calls.cite(env, method)}{wrapped}, {error}") from error
         yield np.append(readings, np.float32(reward or 0))
 
 

@@ -13,7 +13,7 @@ from minidreamer.envs.spaces import Floats
 # How an array with the shape of an image is read: as numbers, or as pixels on one of two scales.
 type Treatment = Literal["table", "bounds"] | Contrast
 
-_SIDE = 64  # of the samples that are kept
+_SIDE, _MOST_KEPT = 64, 2**16  # of each sample that is kept: its side, and its entries
 _LEAST_LIKENESS = 0.25  # the correlation of neighbours in a picture
 _LEAST_USE = 0.25  # of its bounds, for a channel to be scaled by them
 _DIM_BYTES = 16  # Bytes that span fewer levels are a mask or codes.
@@ -37,7 +37,8 @@ class Survey:
 
     def add(self, value: Any) -> None:
         image = self._pixels.planes(value)
-        self._frames.append(resized(image, *np.minimum(image.shape[:2], _SIDE).tolist()).copy())
+        side = min(_SIDE, math.isqrt(_MOST_KEPT // self._pixels.channels) or 1)
+        self._frames.append(resized(image, *np.minimum(image.shape[:2], side).tolist()).copy())
         if self._may_be_table and (variance := image.var((0, 1), dtype=np.float64).mean()):
             steps = (np.square(np.diff(image, axis=axis), dtype=float).mean() for axis in (0, 1))
             self._likeness.append(1 - max(steps) / (2 * variance))
