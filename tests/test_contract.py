@@ -1,6 +1,7 @@
 """Environments that break Gymnasium's contract, or whose copies are not apart."""
 
 import random
+import sys
 
 import gymnasium
 import numpy as np
@@ -96,6 +97,7 @@ def test_a_wrong_result_is_blamed_on_the_users_code_before_training(
         (NoSeed, "NoSeed.reset .* cannot be called with seed"),
         (lambda: TimeLimit(NormalizeObservation(Cart()), 9), "inside NormalizeObservation"),
         (lambda: Altered(on_step=lambda o, r, *x: (o, 1e300, *x)), r"1e\+300, past float32"),
+        (lambda: Altered(on_step=lambda *_: sys.exit(0)), "tried to end the process"),
         (lambda: NormalizeReward(Cart()), "inside NormalizeReward"),
         (lambda only=Cart(): only, "a new environment at each call"),  # noqa: B008
     ],

@@ -19,29 +19,39 @@ SLIDER = """<mujoco><worldbody>
 <body><joint type="slide" axis="1 0 0"/><geom size="0.1"/></body>
 </worldbody></mujoco>"""
 
-FILMING_AN_AGENT_THAT_SEES = """
-import sys
+DRAWING = """
+import gc, sys
 from pathlib import Path
 from types import SimpleNamespace
 import gymnasium, numpy as np
 
 def make():
-    env = gymnasium.make("InvertedPendulum-v5", render_mode="rgb_array", width=32, height=32)
+    view = {"width": 32, "height": 32, "default_camera_config": {"lookat": np.zeros(3)}}
+    env = gymnasium.make("InvertedPendulum-v5", render_mode="rgb_array", **view)
     return gymnasium.wrappers.AddRenderObservation(env)
 
 def seen(env):
     return np.stack([env.reset(seed=0)[0], *(env.step(np.ones(1))[0] for _ in range(2))])
 
 try:
-    plain = seen(earlier := make())
+    plain = seen(kept := make())
 except Exception:
     sys.exit(77)
+from minidreamer.config import EnvSettings
 from minidreamer.diagnostics.video import filming
+from minidreamer.envs import make_env
+from minidreamer.envs.contract import examine
 
-earlier.close = lambda: None
-with filming(SimpleNamespace(make_env=lambda: earlier), Path(sys.argv[1]), {}) as env:
+kept.close = lambda: None
+with filming(SimpleNamespace(make_env=lambda: kept), Path(sys.argv[1]), {}) as env:
     assert np.array_equal(seen(env), plain)
-assert plain.any() and np.array_equal(seen(earlier), plain)
+assert plain.any() and np.array_equal(seen(kept), plain)
+
+gc.disable()
+examine(EnvSettings(), make)
+env = make_env(EnvSettings(), make)
+gc.collect()
+assert np.array_equal(seen(env), plain)
 """
 
 
@@ -90,8 +100,8 @@ def test_readings_are_traced_to_a_simulator_that_each_reset_replaces():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="uses EGL")
-def test_a_film_changes_nothing_that_the_environment_draws(tmp_path):
-    command = [sys.executable, "-c", FILMING_AN_AGENT_THAT_SEES, tmp_path / "a.webp"]
+def test_neither_a_film_nor_a_closed_copy_changes_what_an_environment_draws(tmp_path):
+    command = [sys.executable, "-c", DRAWING, tmp_path / "a.webp"]
     variables = os.environ | {"MUJOCO_GL": "egl"}
     ended = subprocess.run(command, env=variables, capture_output=True, text=True)
     if ended.returncode == 77:

@@ -162,7 +162,8 @@ def test_a_mistake_gets_one_message_and_harms_nothing(
     before = contents(tmp_path)
     status, out, err = call(capsys, *[str(run) if x == "RUN" else x for x in command.split()])
     assert (status, out, contents(tmp_path)) == (1, "", before)
-    assert message in err and len(err.splitlines()) == 1
+    (error,) = (line for line in err.splitlines() if not line.startswith("Using the best"))
+    assert message in error
 
 
 def test_rollbacks_are_marked_on_the_training_curves():
