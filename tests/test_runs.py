@@ -58,7 +58,7 @@ def test_stopping_and_resuming_changes_nothing(half, unbroken):
 
 def test_resuming_is_exact_among_random_steps_and_after_the_replay_wraps(tmp_path, unbroken):
     train(tmp_path, steps=7)
-    for steps in (26, 331, 400):
+    for steps in (26, 120, 200, 331, 400):
         minidreamer.resume(tmp_path, steps=steps)
     assert same_learner(tmp_path, unbroken)
 
@@ -247,6 +247,8 @@ def test_a_damaged_checkpoint_is_explained_and_nothing_is_lost(half, damage):
         minidreamer.resume(half, steps=400)
     with pytest.raises(UserError, match=message):
         minidreamer.load(half, checkpoint="latest")
+    if damage != "newer":
+        minidreamer.load(half)  # its best
     assert contents(half) == before
 
 

@@ -58,6 +58,15 @@ def test_weights_that_were_never_judged_are_not_passed_over(tmp_path, capsys):
     assert not is_latest(minidreamer.load(tmp_path, checkpoint="best"))
 
 
+def test_updates_that_take_no_step_leave_a_best_behind_too(tmp_path):
+    train(tmp_path, steps=60)
+    saved = latest(tmp_path)
+    saved.facts.update(judged=False, updates=saved.facts["updates"] + 1)
+    saved.groups["learner"] = {name: x + 1 for name, x in saved.groups["learner"].items()}
+    checkpoint.write(tmp_path / "latest.safetensors", saved)
+    assert is_latest(minidreamer.load(tmp_path))
+
+
 def test_a_best_that_is_newer_than_the_last_save_is_taken(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         train(tmp_path, lambda: Troubled(ctrl_c, at=30), steps=90)
@@ -89,14 +98,15 @@ def test_the_best_is_judged_anew_in_a_changed_environment(tmp_path):
 
 
 @pytest.mark.parametrize("trouble", [fail, sys.exit])
-def test_one_bad_evaluation_seed_does_not_end_a_run(tmp_path, trouble):
-    agent = train(tmp_path, lambda: Troubled(trouble, seeds=[EVALUATION_SEED]), steps=60)
-    others = minidreamer.evaluate(agent, 2, EVALUATION_SEED + 1)
-    assert best(tmp_path)["score"] == others["return_mean"]
-    assert '"eval/episodes_failed": 1' in (tmp_path / "metrics.jsonl").read_text()
+def test_bad_evaluation_seeds_do_not_end_a_run(tmp_path, trouble):
+    bad, good = EVALUATION_SEED + np.array([0, 2, 3]), EVALUATION_SEED + np.array([1, 4])
+    agent = train(tmp_path, lambda: Troubled(trouble, seeds=bad), steps=60)
+    scores = [minidreamer.evaluate(agent, 1, seed)["return_mean"] for seed in good.tolist()]
+    assert best(tmp_path)["score"] == np.mean(scores)
+    assert '"eval/episodes_failed": 3' in (tmp_path / "metrics.jsonl").read_text()
 
 
-def test_an_environment_that_fails_in_every_evaluation_does(tmp_path):
+def test_an_environment_that_fails_on_every_evaluation_seed_ends_it(tmp_path):
     seeds = range(EVALUATION_SEED, 2**24)
     with pytest.raises(UserError, match=r"no solution.*\nSaved at step 60"):
         train(tmp_path, lambda: Troubled(fail, seeds=seeds), steps=60)

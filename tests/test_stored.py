@@ -13,6 +13,7 @@ import pytest
 
 import minidreamer
 from minidreamer.config import flatten, read_toml
+from minidreamer.training import checkpoint
 from pictures import Lamp
 from toys import latest, train
 
@@ -45,6 +46,18 @@ def test_a_stored_run_predicts_and_plays_as_it_did_and_resumes(name, tmp_path):
     assert before["updates"] < after["updates"] <= before["updates"] + 20
     assert after["replay"]["chunks"][0] == before["replay"]["chunks"][0]
     assert flatten(read_toml(run / "config.toml")).items() >= settings.items()
+    assert b"max_episode_steps" not in (run / "best.safetensors").read_bytes()
+
+
+@pytest.mark.parametrize(("limit", "taken"), [(100, "best"), (1000, "latest")])
+def test_a_stored_run_that_was_stopped_early_gives_its_latest(tmp_path, capsys, limit, taken):
+    run = shutil.copytree(STORED / "states", tmp_path / "run")
+    saved = latest(run)
+    saved.facts["steps"] += 2
+    saved.facts["config"]["training"]["steps"] = limit
+    checkpoint.write(run / "latest.safetensors", saved)
+    minidreamer.load(run)
+    assert f"Using the {taken}" in capsys.readouterr().err
 
 
 def test_a_stored_dataset_trains(tmp_path):

@@ -101,6 +101,20 @@ def test_resuming_with_trust_makes_a_run_ones_own(received, steps):
     assert length(received) == 3
 
 
+def test_a_trusted_resume_in_ones_own_environment_leaves_the_runs_untrusted(received):
+    minidreamer.resume(received, steps=1, env=lambda **_: Cart(), trust=True)
+    with pytest.raises(UserError, match="--trust"):
+        length(received)
+
+
+def test_a_run_on_data_keeps_its_path_out_of_the_weights_and_calls_no_environment(tmp_path):
+    data = Path(__file__).parent / "stored/0.1.0/dataset"
+    agent = train(tmp_path, None, {"env.id": "never:Called"}, data=data, steps=1)
+    assert bytes(data) not in (tmp_path / "best.safetensors").read_bytes()
+    with pytest.raises(UserError, match="--trust"):
+        length(agent.run)
+
+
 def test_ones_own_environment_needs_no_trust_and_earns_the_run_none(received):
     agent = minidreamer.resume(received, steps=8, env=lambda **_: Cart(length=5))
     assert length(agent) == 5
