@@ -32,5 +32,5 @@ class Puck(gymnasium.Env):
 
 
 if __name__ == "__main__":
-    agent = minidreamer.train("own_environment:Puck", env_args={"mass": 2}, steps=3000)
+    agent = minidreamer.train("own_environment:Puck", env_args={"mass": 2}, steps=1000)
     print(f"return {minidreamer.evaluate(agent)['return_mean']:.1f}, saved in {agent.run}")

@@ -90,3 +90,68 @@ class Quit(Task):
     def advance(self, action):
         self.ends_by_itself = action == 1
         return [action], 1 + action
+
+
+class Glitch(Reach):
+    """Reach, in which one reading or one reward in all of a copy's steps is wildly wrong."""
+
+    def __init__(self, what):
+        super().__init__()
+        self.what, self.calls = what, 0
+
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        self.calls += 1
+        if self.calls == 15 and not Glitch.has_happened and self.np_random_seed >= 2**24:
+            Glitch.has_happened = True
+            if self.what == "reward":
+                reward = 1e6
+            else:
+                observation[0] = 1e6
+        return observation, reward, *rest
+
+
+class Corridor(Task):
+    """Effort costs, and only the far end pays. It takes 25 steps at full speed to get there."""
+
+    observation_space = spaces.Box(-1, 1, (1,), np.float64)
+    action_space = spaces.Box(-1, 1, (1,))
+    length = 80
+
+    def begin(self):
+        self.position = 0.0
+        return [0]
+
+    def advance(self, action):
+        self.position = np.clip(self.position + action[0] / 25, 0, 1)
+        return [self.position], (self.position == 1) - 0.01 * action[0] ** 2
+
+
+class Lag(Task):
+    """The observation is the action before last, which only memory holds."""
+
+    observation_space = action_space = spaces.Box(-1, 1, (1,), np.float64)
+    length = 20
+
+    def begin(self):
+        self.pending = [0.0]
+        return [0]
+
+    def advance(self, action):
+        shown, self.pending = self.pending, action
+        return shown, -abs(shown[0])
+
+
+class Plateau(Task):
+    """The reading is noise about a level, which is 0 but in one episode of 150, where it is 100."""
+
+    observation_space = spaces.Box(-np.inf, np.inf, (1,), np.float64)
+    action_space = spaces.Box(-1, 1, (1,))
+    length = 3
+
+    def begin(self):
+        self.level = 100 * (self.np_random.random() < 1 / 150)
+        return self.advance(0)[0]
+
+    def advance(self, action):
+        return [self.level + self.np_random.normal()], 0

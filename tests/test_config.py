@@ -40,7 +40,7 @@ def test_flags_go_over_the_file_which_goes_over_the_preset(tmp_path):
 
 def test_another_preset_takes_only_the_environment_from_a_task():
     config, dreamer = api.configure("humanoid", "dreamerv3-1m"), read_preset("dreamerv3-1m")
-    assert config.env == api.configure("humanoid").env.model_copy(update={"repeat_reward": "sum"})
+    assert config.env == api.configure("humanoid").env.model_copy(update=dreamer["env"])
     assert (config.world, config.replay) == (resolve(dreamer).world, resolve(dreamer).replay)
 
 

@@ -63,6 +63,7 @@ def test_nested_spaces_come_back_as_they_were_written(tmp_path):
 def test_a_model_learned_with_no_simulator_predicts_episodes_that_it_never_saw(tmp_path):
     data = minidreamer.collect("Pendulum-v1", episodes=10, out=tmp_path / "data")
     settings = {"replay.capacity": 3000, "world.optimizer.rate": 0.01, "world.latent": "observed"}
+    settings["replay.batch"] = 16  # four sequences for each prior
     agent = toys.train(tmp_path / "run", None, settings, data=data, steps=1500)
     shutil.rmtree(data)
     ((observations, actions, _, _),) = held_out_episodes(agent)

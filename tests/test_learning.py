@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import minidreamer
+import tasks
 from minidreamer.agent import Learner
 from minidreamer.bench import random_steps
 from minidreamer.config import read_preset, resolve
@@ -11,6 +12,8 @@ from minidreamer.spec import Spec
 
 SMALL = {
     "training.random_steps": 200,
+    "training.steps_per_update": 2,
+    "env.count": 8,
     "training.eval_every": 10**6,
     "replay.batch": 16,
     "world.deter": 32,
@@ -18,6 +21,7 @@ SMALL = {
     "world.stoch": 8,
     "world.optimizer.rate": 2e-3,
     "behavior.discount": 0.9,
+    "behavior.rolled": 16,
     "behavior.actor": [32],
     "behavior.critic": [32, 32],
     "behavior.actor_optimizer.rate": 2e-3,
@@ -93,6 +97,33 @@ def test_a_cue_is_recalled_eight_steps_later(tmp_path):
 @pytest.mark.parametrize("settings", [{}, STATE_VALUE], ids=["action", "state"])
 def test_a_time_limit_bootstraps_and_an_end_does_not(tmp_path, settings):
     assert mean_return(train(tmp_path, "Quit", 3000, settings)) == 1
+
+
+@pytest.mark.parametrize("what", ["reading", "reward"])
+def test_one_wild_value_does_not_matter(tmp_path, monkeypatch, what):
+    monkeypatch.setattr(tasks.Glitch, "has_happened", False, raising=False)
+    agent = train(tmp_path, "Glitch", 3000, what=what)
+    assert tasks.Glitch.has_happened
+    assert mean_return(agent) > -1.5
+
+
+def test_a_reading_that_is_rarely_large_is_predicted_at_its_size(tmp_path):
+    agent = train(tmp_path, "Plateau", 2000)
+    usual, rare = (agent.predict([[x]], [], [[0]]).observations[0, 0] for x in (0, 100))
+    assert abs(usual) < 2
+    assert 80 < rare < 120
+
+
+@pytest.mark.parametrize(("search_steps", "finds"), [(20_000, True), (0, False)])
+def test_held_actions_find_a_reward_that_noise_does_not(tmp_path, search_steps, finds):
+    settings = {"training.search_steps": search_steps, "behavior.discount": 0.97}
+    assert (mean_return(train(tmp_path, "Corridor", 4000, settings), 1) > 40) == finds
+
+
+@pytest.mark.parametrize(("task", "heeded"), [("Lag", 1), ("Reach", 0)])
+def test_memory_is_heeded_only_where_it_helps(tmp_path, task, heeded):
+    agent = train(tmp_path, task, 3000, {"training.random_share": 0.5})
+    assert float(agent.learner.networks.world.rssm.memory) == heeded
 
 
 def test_a_nan_gradient_is_skipped_and_counted():

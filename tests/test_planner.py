@@ -25,12 +25,9 @@ class KnownWorld:
     """A latent is the sum of all actions so far, then the last action."""
 
     def __init__(self, spec, reward, continues=None, disagreement=None):
-        self.spec, self.rssm, self.payoff, self.disagreement = spec, self, reward, disagreement
+        self.spec, self.reward, self.disagreement = spec, reward, disagreement
         self.continues = continues or (lambda x: full(x.shape[:-1], 1))
         self.actions = []
-
-    def state(self, latent):
-        return latent
 
     def imagine(self, latent, policy, steps, noise):
         assert noise is None
@@ -38,13 +35,13 @@ class KnownWorld:
         for _ in range(steps):
             self.actions.append(action := policy(latents[-1]))
             latents.append(concat([latents[-1][:, : self.spec.actions] + action, action], -1))
-        return stack(latents)
+        return stack(latents), self.reward(stack(latents))
 
 
 def decide(world, start=None, actor=None, value=None, compiled=False, **settings):
     behavior = SimpleNamespace(
         settings=SimpleNamespace(discount=0.99),
-        actor=SimpleNamespace(sample=lambda x, _: SimpleNamespace(action=actor(x))),
+        actor=SimpleNamespace(sample=lambda x, _, averaged: SimpleNamespace(action=actor(x))),
         critic=SimpleNamespace(value=lambda x, _, *actions: value(x, *actions)),
     )
     planner, generator = PlannerSettings(**{"horizon": 4} | settings), Generator(0)

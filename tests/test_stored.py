@@ -30,7 +30,9 @@ def test_a_stored_run_predicts_and_plays_as_it_did_and_resumes(name, tmp_path):
         agent.interface.observations.space,
         0 if agent.interface.spec.discrete else [0.5],
     )
-    future = agent.predict([np.ones(space.shape, space.dtype)], [], [action] * 2)
+    # Within 8 deviations of the run's own readings, beyond which that version clipped them.
+    seen = np.full(space.shape, name != "discrete", space.dtype)
+    future = agent.predict([seen], [], [action] * 2)
     means = np.asarray(future.observations, float).reshape(2, -1).mean(1)
     assert future.rewards == pytest.approx(expected["reward"], rel=1e-3)
     assert means == pytest.approx(expected["observation_mean"], rel=1e-3)

@@ -7,8 +7,8 @@ import pytest
 import minidreamer
 from minidreamer import UserError, api
 from minidreamer.training import checkpoint, loop
+from minidreamer.training.opening import open_trainer
 from minidreamer.training.rollback import Guard
-from minidreamer.training.trainer import open_trainer
 from toys import TINY, Cart, latest, same_learner, train
 
 OFTEN = {"training.eval_every": 50, "training.eval_share": 100}

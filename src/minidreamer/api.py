@@ -8,6 +8,7 @@ from typing import Any
 
 from minidreamer import credentials
 from minidreamer.config import Config, Table, nest, preset_names, read_preset, read_toml, resolve
+from minidreamer.config.pace import pace
 from minidreamer.data import write_episodes
 from minidreamer.envs import Env, EnvFactory, Interface, describe_target, make_env
 from minidreamer.envs.exits import exits_as_failures
@@ -64,6 +65,8 @@ def configure(
         spec = interface_for(resolved, _factory(target)).spec
         fitting = {"discrete": not (base or spec.continuous), "pixels": spec.image}
         base += [read_preset(name) for name, fits in fitting.items() if fits]
+        if not spec.image:
+            base.insert(0, pace(resolved, spec.numbers))
     if not resolved.data.simulator:
         base.append(_WITH_NO_SIMULATOR)
     return resolve(*base, *over, _located(resolved))

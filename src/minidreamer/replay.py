@@ -88,12 +88,11 @@ class Replay:
         for name, column in self._columns.items():
             column[slots] = values[name]
 
-    @property
-    def latest_bonus(self) -> Floats | float:
-        """[N], of the steps that were last added."""
-        if not self._novelty:
-            return 0.0
-        return self._novelty.bonus(self._sights[self._slots(self.added - self._streams)])
+    def outcomes(self) -> tuple[Steps[Floats], Floats | float]:
+        """All steps [T, N, ...] of the streams in order, with no readings, and their bonuses."""
+        slots = np.arange(self.oldest, self.added).reshape(-1, self._streams) % self.capacity
+        steps = Steps(self._steps.readings[:0], *(column[slots] for column in self._steps[1:]))
+        return steps, self._novelty.bonus(self._sights[slots]) if self._novelty else 0.0
 
     def sample(self, rng: np.random.Generator) -> Batch:
         """Sequences that run across episode ends, or `within_episodes` are padded at the tail."""

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
 
 def _odd(count: int) -> int:
@@ -11,7 +11,16 @@ def _odd(count: int) -> int:
     return count
 
 
-OddCount = Annotated[int, Field(ge=3), AfterValidator(_odd)]
+# Above what any published agent uses. Past them, an update would not fit a laptop.
+WIDEST = 4096
+DEEPEST = 16
+MOST_WEIGHTS = 500_000_000
+MOST_IMAGINED = 2**18
+LARGEST_BATCH = 16_384
+LONGEST_DREAM = 256
+
+Width = Annotated[int, Field(ge=1, le=WIDEST)]
+OddCount = Annotated[int, Field(ge=3, le=WIDEST), AfterValidator(_odd)]
 
 
 class Section(BaseModel):
@@ -42,36 +51,38 @@ class OptimizerSettings(Section):
 class WorldSettings(Section):
     latent: Literal["observed", "gaussian", "categorical"] = "observed"
     """The stochastic latent: the readings themselves, or a learned code of either kind."""
-    stoch: int = Field(48, ge=1)
+    stoch: int = Field(48, ge=1, le=1024)
     """Number of stochastic latent variables."""
-    classes: int = Field(32, ge=2)
+    classes: int = Field(32, ge=2, le=256)
     """Classes of each categorical latent."""
     unimix: float = Field(0.01, ge=0, lt=1)
     """Share of a categorical latent's probability that is spread evenly."""
     min_std: float = Field(0.005, gt=0)
     """Least standard deviation of a Gaussian latent."""
-    deter: int = Field(32, ge=1)
+    deter: int = Field(16, ge=1, le=4 * WIDEST)
     """Size of the recurrent state."""
     blocks: int = Field(0, ge=0)
     """Blocks of DreamerV3's block GRU, or 0 for a plain GRU."""
-    hidden: int = Field(128, ge=1)
+    hidden: int = Field(128, ge=1, le=WIDEST)
     """Width of the hidden layers."""
-    layers: int = Field(2, ge=1)
+    layers: int = Field(2, ge=1, le=DEEPEST)
     """Hidden layers of the encoder, and of the decoder."""
     encoder: Literal["flat", "limbs", "mixed_limbs"] = "flat"
     """For a learned latent: one network, or one for each pair of a MuJoCo body's limbs."""
     convolutions: Literal["strided", "pooled"] = "strided"
     """The image networks: PlaNet's 4×4 kernels of stride 2, or DreamerV3's 5×5 with pooling."""
-    channels: tuple[PositiveInt, ...] = Field((8, 16, 32, 64), min_length=1)
+    channels: tuple[Width, ...] = Field((8, 16, 32, 64), min_length=1, max_length=DEEPEST)
     """Channels of the image encoder's layers, each of which but a `patch` halves the side."""
     patch: int = Field(0, ge=0)
     """Above 0, the first `strided` layer takes whole squares of this side, which is cheaper."""
-    prior_layers: int = Field(2, ge=0)
+    prior_layers: int = Field(3, ge=0, le=DEEPEST)
     """Hidden layers of the prior."""
-    head_layers: int = Field(1, ge=0)
+    priors: int = Field(4, ge=1, le=64)
+    """Priors of an observed latent. Each dream follows one, and a prediction is their mean."""
+    head_layers: int = Field(1, ge=0, le=DEEPEST)
     """Hidden layers of the reward head, and of the continue head."""
     norm: Literal["rms", "layer"] = "rms"
-    """Normalisation in the hidden layers."""
+    """Normalisation in the hidden layers, but for those of several `priors`, which use `rms`."""
     scale: Literal["standard", "symlog"] = "standard"
     """How readings are scaled: by their running mean and deviation, or by symlog."""
     reward: Literal["scalar", "twohot", "sparse"] = "scalar"
@@ -80,7 +91,7 @@ class WorldSettings(Section):
     """Bins of a two-hot reward head."""
     soft_continue: bool = False
     """Whether the continue head learns the discount, not 1, for a step that goes on."""
-    ensemble: int = Field(0, ge=0)
+    ensemble: int = Field(0, ge=0, le=64)
     """Predictors of the next state whose disagreement measures novelty: 0, or 2 and more."""
     free_nats: float = Field(1.0, ge=0)
     """KL divergence below which it gives no gradient."""
@@ -98,7 +109,7 @@ class WorldSettings(Section):
     """Weight of the KL divergence or likelihood that trains the prior."""
     representation_weight: float = Field(0.1, ge=0)
     """Weight of the KL divergence that trains the posterior."""
-    optimizer: OptimizerSettings = OptimizerSettings()
+    optimizer: OptimizerSettings = OptimizerSettings(rate=2e-3, weight_decay=0.05)
 
     @property
     def code_size(self) -> int:
@@ -118,19 +129,25 @@ class WorldSettings(Section):
             raise ValueError(f"deter ({self.deter}) must be a multiple of blocks ({self.blocks})")
         if self.encoder != "flat" and self.latent == "observed":
             raise ValueError("an observed latent has no encoder; choose gaussian or categorical")
+        layers = 2 * self.layers + 2 * self.head_layers + self.prior_layers * self.priors
+        weights = layers * self.hidden**2 + 4 * self.deter**2 // (self.blocks or 1)
+        if weights + 4 * self.code_size * self.hidden > MOST_WEIGHTS:
+            raise ValueError(
+                f"a world model can have about {MOST_WEIGHTS:,} weights; lower hidden or deter"
+            )
         if self.ensemble == 1:
             raise ValueError("an ensemble of 1 cannot disagree; give 0, or 2 and more")
         return self
 
 
 class PlannerSettings(Section):
-    horizon: int = Field(0, ge=0)
+    horizon: int = Field(0, ge=0, le=LONGEST_DREAM)
     """Steps of each planned action sequence, or 0 for no planner."""
-    candidates: int = Field(256, ge=1)
+    candidates: int = Field(256, ge=1, le=WIDEST)
     """Sequences that are tried in each round."""
     elites: int = Field(32, ge=1)
     """The best sequences of a round, to which the next one's distribution is fitted."""
-    rounds: int = Field(4, ge=1)
+    rounds: int = Field(4, ge=1, le=32)
     """Rounds for each decision."""
     from_actor: int = Field(0, ge=0)
     """Candidates of the first round that the actor proposes."""
@@ -153,17 +170,21 @@ class PlannerSettings(Section):
 class BehaviorSettings(Section):
     actor_critic: bool = True
     """Whether an actor and a critic are learned. Without them the agent can only plan."""
-    discount: float = Field(0.99, gt=0, lt=1)
+    discount: float = Field(0.993, gt=0, lt=1)
     """Discount per agent step."""
     gradient: Literal["dynamics", "reinforce"] = "dynamics"
     """How the actor learns: by backpropagation through the model, or by REINFORCE."""
-    horizon: int = Field(1, ge=0)
+    horizon: int = Field(4, ge=0, le=LONGEST_DREAM)
     """Imagined steps."""
-    starts: int = Field(2, ge=0)
+    starts: int = Field(1, ge=0)
     """Imagine from this many last steps of each replayed sequence; 0 means from all."""
-    mix: float = Field(0.7, ge=0, le=1)
+    rolled: int = Field(64, ge=0, le=LARGEST_BATCH)
+    """Further dreams for action values, which go on from where those of the last update ended."""
+    roll_steps: int = Field(32, ge=1)
+    """Imagined steps after which, on average, such a dream gives way to a new one."""
+    mix: float = Field(1.0, ge=0, le=1)
     """λ of imagined returns: how far they trust the model over the critic."""
-    actor: tuple[PositiveInt, ...] = (128, 128)
+    actor: tuple[Width, ...] = Field((128, 128), max_length=DEEPEST)
     """Widths of the actor's hidden layers."""
     average_rate: float = Field(0.005, gt=0, le=1)
     """Outside training the policy uses an average of the actor's weights, moved at this rate."""
@@ -178,14 +199,16 @@ class BehaviorSettings(Section):
     target_std: float = Field(0.15, ge=0, lt=1)
     """The entropy weight adapts to keep this much noise in each action; 0 holds it fixed."""
     value: Literal["action", "state"] = "action"
-    """Two action-value critics learned on real steps, or DreamerV3's state-value critic."""
-    critic: tuple[PositiveInt, ...] = (192, 192)
+    """Two action-value critics held to real steps, or DreamerV3's state-value critic."""
+    dream_weight: float = Field(1.0, ge=0)
+    """Weight of the action-value critics' loss on imagined returns, beside that on real steps."""
+    critic: tuple[Width, ...] = Field((192, 192), max_length=DEEPEST)
     """Widths of a critic's hidden layers."""
     bins: OddCount = 51
     """A critic's bins: even for action values, symexp for state values."""
     slow_rate: float = Field(0.02, gt=0, le=1)
     """Rate at which the slow critics follow."""
-    replay_mix: float = Field(0.7, ge=0, le=1)
+    replay_mix: float = Field(0.0, ge=0, le=1)
     """λ of returns along real steps."""
     replay_weight: float = Field(0.0, ge=0)
     """Weight of the state-value critic's loss on real steps."""

@@ -40,7 +40,9 @@ class Acting:
             action, new_latent = networks.act(latent, readings, previous, first, noise)
             if planning:
                 draws = noise or Noise(*generator.counter)  # the same candidates at every step
-                action = plan(networks.world, networks.behavior, planner, new_latent, draws)
+                action = plan(
+                    networks.world, networks.behavior, planner, new_latent, draws, explore
+                )
             latent.assign(new_latent)
             return action, new_latent
 

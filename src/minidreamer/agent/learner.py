@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from minidreamer.agent import checkpoint
+from minidreamer.agent import checkpoint, ranges
 from minidreamer.agent.acting import Acting
 from minidreamer.agent.checkpoint import Array
 from minidreamer.agent.networks import Networks, Trainer
@@ -34,8 +34,6 @@ class Learner:
         self._interpret = jit(self.networks.interpret, device)
         self._programs: dict[tuple[int, ...], Program] = {}
         self._metric_names: list[str] = []
-        self._discounted = np.zeros(1, np.float32)  # each environment's rewards so far
-        self._extremes = [0.0, 0.0]  # of those, since the learner was last loaded
 
     @functools.cached_property
     def trainer(self) -> Trainer:
@@ -56,19 +54,20 @@ class Learner:
         planner = planner or self.networks.behavior.settings.planner
         return Acting(self.networks, count, seed, explore, planner, self.device)
 
-    def track(self, steps: Steps[Array]) -> None:
-        """Note the rewards of steps [N] just collected: their range sets the critic's bins."""
-        critic = self.networks.behavior.critic
-        if not isinstance(critic, ActionCritic):
-            return
-        # Values look past a time limit, so the sums run on across one too.
-        discounts = np.maximum(steps.first, critic.settings.discount)
-        discounted = self._discounted * discounts + steps.reward
-        self._discounted, sums = discounted * (1 - steps.terminal), discounted.tolist()
-        if min(sums) < self._extremes[0] or max(sums) > self._extremes[1]:
-            sums += critic.seen.numpy().tolist()
-            self._extremes = [min(sums), max(sums)]
-            critic.seen.assign(np.array(self._extremes))
+    def track(self, steps: Steps[Array], bonus: Array | float = 0.0) -> None:
+        """Widen the range of believed rewards, and the critics' bins, to hold steps [T, N] or [N].
+
+        Each of the N columns is one stream of steps, in their order.
+        """
+        critic, rewards = self.networks.behavior.critic, self.trainer.rewards
+        reward, first, terminal = map(np.atleast_2d, (steps.reward, steps.first, steps.terminal))
+        low, high = ranges.believed(reward)
+        rewards.assign(np.array([low, high]))
+        if isinstance(critic, ActionCritic):
+            paid = reward.clip(low, high) + bonus
+            returns = ranges.returns(paid, first, terminal, critic.settings.discount)
+            least, most = critic.seen.numpy()
+            critic.seen.assign(np.array([min(least, returns.min()), max(most, returns.max())]))
 
     def start_update(
         self,
@@ -146,17 +145,16 @@ class Learner:
 
     def load_weights(self, weights: Mapping[str, Array]) -> None:
         checkpoint.load(self.networks.variables(), weights)
-        self._extremes = [0.0, 0.0]
 
     def state(self) -> dict[str, Array]:
         """The weights, and all else that it takes to go on as if never stopped."""
-        return checkpoint.save(self._variables()) | {"discounted": self._discounted.copy()}
+        return checkpoint.save(self._variables())
 
     def load(self, state: Mapping[str, Array]) -> None:
-        if "discounted" not in state:
-            raise ValueError("discounted is missing")
-        checkpoint.load(self._variables(), state)
-        self._discounted, self._extremes = state["discounted"].copy(), [0.0, 0.0]
+        # Version 0.1.0 stored no range of rewards.
+        checkpoint.load(
+            self._variables(), {"trainer.rewards": self.trainer.rewards.numpy(), **state}
+        )
 
     def _variables(self) -> dict[str, Variable]:
         training = {f"trainer.{name}": x for name, x in self.trainer.variables().items()}

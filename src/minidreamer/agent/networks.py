@@ -3,11 +3,13 @@
 import numpy as np
 
 from minidreamer import nn
+from minidreamer.agent import ranges
 from minidreamer.autograd import Generator, Noise, Tensor, Variable, grad, maximum, stack, where
 from minidreamer.behavior import ActorCritic
 from minidreamer.settings import BehaviorSettings, OptimizerSettings, WorldSettings
 from minidreamer.spec import Spec, Steps
 from minidreamer.world import WorldModel
+from minidreamer.world.observed import SeveralPriors
 
 
 class Networks(nn.Module):
@@ -16,7 +18,7 @@ class Networks(nn.Module):
     ) -> None:
         rng = np.random.default_rng(seed)
         self.world = WorldModel(spec, world, behavior.discount, rng)
-        self.behavior = ActorCritic(self.world.rssm.latent_size, spec, behavior, rng)
+        self.behavior = ActorCritic(self.world.rssm, spec, behavior, rng)
 
     def act(
         self, latent: Tensor, readings: Tensor, previous: Tensor, first: Tensor, noise: Noise | None
@@ -48,6 +50,8 @@ class Trainer(nn.Module):
                 "critic": _optimizer(behavior.critic, behavior.settings.critic_optimizer),
                 "actor": _optimizer(behavior.actor, behavior.settings.actor_optimizer),
             }
+        self.rolled = behavior.rolled_starts(world.rssm.latent_size)
+        self.rewards = Variable(ranges.ANY)  # the least and greatest that are believed
         self._generator = Generator(seed)
         self.counter = self._generator.counter
         self.skipped = Variable(0)
@@ -71,6 +75,7 @@ class Trainer(nn.Module):
         """
         if mask is not None:  # No transition may end in padding.
             steps = steps._replace(first=maximum(steps.first, 1 - mask))
+        steps = steps._replace(reward=steps.reward.clip(*self.rewards))
         world_loss, latents, terms = self._world.loss(steps, latent, noise, mask, bonus)
         losses = {f"loss/{name}": term for name, term in {"world": world_loss, **terms}.items()}
         if "actor" not in self._parts:
@@ -79,7 +84,9 @@ class Trainer(nn.Module):
             steps = steps._replace(reward=steps.reward + bonus)
         # Dreams that would start from padding start from their sequence's first step.
         real = latents if mask is None else where(mask[..., None], latents, latents[:1])
-        actor_loss, critic_loss, metrics = self._behavior.loss(self._world, steps, real, noise)
+        actor_loss, critic_loss, metrics = self._behavior.loss(
+            self._world, steps, real, self.rolled, noise
+        )
         world, critic, actor = (part.parameters() for part in self._parts.values())
         joint = grad(world_loss + critic_loss, world + critic)
         gradients = {
@@ -103,6 +110,8 @@ class Trainer(nn.Module):
             self._behavior.critic.update_slow()
             self._behavior.actor.update_average()
         self.skipped.assign(self.skipped + 1 - nn.is_finite(stack(list(norms.values())).sum()))
+        if isinstance(rssm := self._world.rssm, SeveralPriors):
+            metrics["memory"] = rssm.memory.read()
         metrics |= {f"gradient_norm/{name}": norm for name, norm in norms.items()}
         return where(nn.is_finite(latents), latents, 0), metrics | {"skipped": self.skipped.read()}
 

@@ -12,6 +12,7 @@ from minidreamer.autograd import Noise, Tensor, concat, maximum, stop_gradient
 from minidreamer.nn.distributions import HALF_LOG_TAU
 from minidreamer.settings import BehaviorSettings
 from minidreamer.spec import Spec
+from minidreamer.world.rssm import RSSM
 
 
 class Choice(NamedTuple):
@@ -23,9 +24,10 @@ class Choice(NamedTuple):
 
 class Actor(nn.Module):
     def __init__(
-        self, latent: int, spec: Spec, settings: BehaviorSettings, rng: np.random.Generator
+        self, rssm: RSSM, spec: Spec, settings: BehaviorSettings, rng: np.random.Generator
     ) -> None:
-        self.spec, self.settings = spec, settings
+        self.spec, self.settings, self._relevant = spec, settings, rssm.relevant
+        latent = rssm.latent_size
 
         def network(rng: np.random.Generator) -> nn.MLP:
             return nn.MLP(latent, settings.actor, spec.continuous + spec.actions, rng, gain=0.01)
@@ -42,8 +44,9 @@ class Actor(nn.Module):
         if self.average is not self.network:
             nn.trail(self.average, self.network, self.settings.average_rate)
 
-    def sample(self, latents: Tensor, noise: Noise) -> Choice:
-        gaussian, categoricals = self._distributions(self.network(latents))
+    def sample(self, latents: Tensor, noise: Noise, averaged: bool = False) -> Choice:
+        network = self.average if averaged else self.network
+        gaussian, categoricals = self._distributions(network(self._relevant(latents)))
         parts = [self._sample_continuous(gaussian, noise)] if gaussian else []
         for choices in categoricals:
             action = choices.sample(noise)
@@ -54,7 +57,7 @@ class Actor(nn.Module):
         return Choice(concat(actions, -1), log_prob, entropy, concat(centres, -1))
 
     def mode(self, latents: Tensor) -> Tensor:
-        gaussian, categoricals = self._distributions(self.average(latents))
+        gaussian, categoricals = self._distributions(self.average(self._relevant(latents)))
         parts = [gaussian.mean.tanh()] if gaussian else []
         return concat(parts + [choices.mode() for choices in categoricals], -1)
 

@@ -17,15 +17,22 @@ from minidreamer.behavior.returns import (
 )
 from minidreamer.settings import BehaviorSettings
 from minidreamer.spec import Steps
+from minidreamer.world.rssm import RSSM
 
 
 class Critic(nn.Module):
     """Networks that give logits over values, each with a slow copy that trails it."""
 
     def __init__(
-        self, inputs: int, count: int, settings: BehaviorSettings, rng: np.random.Generator
+        self,
+        rssm: RSSM,
+        actions: int,
+        count: int,
+        settings: BehaviorSettings,
+        rng: np.random.Generator,
     ) -> None:
-        self.settings = settings
+        self.settings, self._relevant = settings, rssm.relevant
+        inputs = rssm.latent_size + actions
 
         def networks(rng: np.random.Generator) -> list[nn.MLP]:
             return [
@@ -52,8 +59,8 @@ class Critic(nn.Module):
 class StateCritic(Critic):
     """DreamerV3's V(s): learned on the dream, and on real steps with the dream's returns."""
 
-    def __init__(self, latent: int, settings: BehaviorSettings, rng: np.random.Generator) -> None:
-        super().__init__(latent, 1, settings, rng)
+    def __init__(self, rssm: RSSM, settings: BehaviorSettings, rng: np.random.Generator) -> None:
+        super().__init__(rssm, 0, 1, settings, rng)
         self.return_range = Variable(np.zeros(2))
 
     def judge(
@@ -61,10 +68,11 @@ class StateCritic(Critic):
     ) -> tuple[Verdict, dict[str, Tensor]]:
         values = self.value(dream.latents, actor)
         mix = full(values[1:].shape, self.settings.mix)
-        returns = lambda_returns(dream.rewards[1:], dream.discounts[1:], values[1:], mix)
+        discounts = dream.continues * self.settings.discount
+        returns = lambda_returns(dream.rewards[1:], discounts[1:], values[1:], mix)
         nn.move_toward(self.return_range, nn.quantiles(returns, (0.05, 0.95)), 0.01)
         scale = maximum(self.return_range[1] - self.return_range[0], 1)
-        weights = sg(running_product(dream.discounts[:-1]))
+        weights = sg(running_product(discounts[:-1]))
 
         # The last state has no target, but stays in so that `values` shares this forward pass.
         padding = full(returns[:1].shape, 0)
@@ -76,20 +84,21 @@ class StateCritic(Critic):
         return Verdict(returns, values[:-1], weights, scale), losses
 
     def value(self, latents: Tensor, actor: Actor, actions: Tensor | None = None) -> Tensor:
-        return nn.TwoHot(self.fast[0](latents)).mean
+        return nn.TwoHot(self.fast[0](self._relevant(latents))).mean
 
     def _errors(self, latents: Tensor, targets: Tensor) -> Tensor:
+        latents = self._relevant(latents)
         value, slow = nn.TwoHot(self.fast[0](latents)), nn.TwoHot(self.slow[0](latents))
         return -(value.log_prob(targets) + value.log_prob(slow.mean))
 
 
 class ActionCritic(Critic):
-    """Two Q(s, a), learned on real steps alone, so that a flaw in the model cannot fool them."""
+    """Two Q(s, a). Dreams show them what the actor would do now, and real steps keep them true."""
 
     def __init__(
-        self, latent: int, actions: int, settings: BehaviorSettings, rng: np.random.Generator
+        self, rssm: RSSM, actions: int, settings: BehaviorSettings, rng: np.random.Generator
     ) -> None:
-        super().__init__(latent + actions, 2, settings, rng)
+        super().__init__(rssm, actions, 2, settings, rng)
         self.seen = Variable(np.zeros(2))  # the least and greatest discounted sum of real rewards
         self.bounds = Variable(np.zeros(2))  # of the bins
 
@@ -102,17 +111,28 @@ class ActionCritic(Critic):
         taken = self._histograms(self.fast, latents[:-1], steps.action[1:])
         errors = -stack([histogram.log_prob(targets) for histogram in taken])
 
-        choices = dream.stacked(len(dream.choices))
-        values = self._value(self.fast, dream.latents, choices.action)
-        returns = values
-        if len(values) > 1:
-            returns = mixed_return(
-                dream.rewards[1:], dream.discounts[1:], values, self.settings.mix
-            )
-        baseline = self._value(self.fast, dream.latents[:1], choices.centre[:1])
+        losses = {"critic": (errors * within).mean()}
+
+        start, choice, weights = dream.latents[:1], dream.stacked(1), sg(dream.continues[:1])
+        if self.settings.dream_weight and self.settings.horizon:
+            targets = self._imagined_return(self.slow, dream)
+            chosen = self._histograms(self.fast, sg(start), sg(choice.action))
+            errors = -stack([histogram.log_prob(targets) for histogram in chosen])
+            losses["dream_critic"] = (errors * weights).mean()
+        baseline = self._value(self.fast, start, choice.centre)
         scale = (self.bounds[1] - self.bounds[0]) / 100
-        verdict = Verdict(returns, baseline, full(returns.shape, 1), scale)
-        return verdict, {"critic": (errors * within).mean()}
+        return Verdict(self._imagined_return(self.fast, dream), baseline, weights, scale), losses
+
+    def _imagined_return(self, networks: list[nn.MLP], dream: Dream) -> Tensor:
+        """[1, N], of each dream's first action."""
+        mix, actions = self.settings.mix, dream.stacked(len(dream.choices)).action
+        unheeded = self.settings.horizon if mix == 1 else 0  # Only the last value counts then.
+        values = self._value(networks, dream.latents[unheeded:], actions[unheeded:])
+        if not self.settings.horizon:
+            return values
+        discounts = dream.continues[1:] * self.settings.discount
+        values = values.broadcast_to(dream.rewards.shape)
+        return mixed_return(dream.rewards[1:], discounts, values, mix)
 
     def value(self, latents: Tensor, actor: Actor, actions: Tensor | None = None) -> Tensor:
         """Of taking `actions`, or else the actor's likeliest."""
@@ -127,7 +147,7 @@ class ActionCritic(Critic):
     def _histograms(
         self, networks: list[nn.MLP], latents: Tensor, actions: Tensor
     ) -> list[nn.Histogram]:
-        inputs = concat([latents, actions], -1)
+        inputs = concat([self._relevant(latents), actions], -1)
         return [nn.Histogram(net(inputs), self.bounds[0], self.bounds[1]) for net in networks]
 
     def _value(self, networks: list[nn.MLP], latents: Tensor, actions: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ class Dream:
     latents: Tensor
     choices: list[Choice]  # the one made in each state
     rewards: Tensor  # on arriving in each state
-    discounts: Tensor  # the discount, times the chance that the episode goes on from each state
+    continues: Tensor  # the chance that the episode goes on from each state
 
     def stacked(self, steps: int) -> Choice:
         return Choice(*[stack(column) for column in zip(*self.choices[:steps], strict=True)])
@@ -31,14 +31,15 @@ class Verdict(NamedTuple):
 
 
 def dream(
-    world: WorldModel, actor: Actor, starts: Tensor, horizon: int, discount: float, noise: Noise
+    world: WorldModel, actor: Actor, starts: Tensor, horizon: int, noise: Noise, feedback: bool
 ) -> Dream:
+    """With `feedback`, gradients also pass through the actor's reply to each imagined state."""
     choices = []
 
     def policy(latent: Tensor) -> Tensor:
-        choices.append(actor.sample(stop_gradient(latent), noise))
+        choices.append(actor.sample(latent if feedback else stop_gradient(latent), noise))
         return choices[-1].action
 
-    latents = world.rssm.imagine(world.rssm.state(starts), policy, horizon, noise)
+    latents, rewards = world.imagine(starts, policy, horizon, noise)
     policy(latents[-1])
-    return Dream(latents, choices, world.payoff(latents), world.continues(latents) * discount)
+    return Dream(latents, choices, rewards, world.continues(latents))

@@ -1,6 +1,7 @@
 """The cross-entropy method: sample action sequences, imagine them, refit to the best."""
 
 import itertools
+from collections.abc import Callable
 
 import numpy as np
 
@@ -21,18 +22,26 @@ def plan(
     settings: PlannerSettings,
     latent: Tensor,
     noise: Noise,
+    explore: bool = False,
 ) -> Tensor:
-    """From latents [N, L], the first action [N, A] of the best sequence that any round tried."""
+    """From latents [N, L], the first action [N, A] of the best sequence that any round tried.
+
+    Proposals come from the averaged actor, or to `explore` from the one that is learning.
+    """
     spec, count = world.spec, len(latent)
     shape = (settings.horizon, settings.candidates, count, spec.actions)
     starts = latent.broadcast_to((settings.candidates, *latent.shape)).reshape(-1, latent.shape[1])
     mean, std = full((shape[0], 1, *shape[2:]), 0), full((shape[0], 1, *shape[2:]), 1)
     best_action, best_score = mean[0, 0], full((count, 1), -np.inf)
+
+    def propose(latents: Tensor) -> Tensor:
+        return behavior.actor.sample(latents, noise, averaged=not explore).action
+
     for number in range(settings.rounds):
         drawn = _draw(spec, mean.broadcast_to(shape), std.broadcast_to(shape), noise)
         seeded = settings.from_actor * count if number == 0 else 0
-        actions, latents = _roll_out(world, behavior, starts, drawn, seeded, noise)
-        scores = _score(world, behavior, settings, latents, actions).reshape(-1, count)
+        actions, latents, rewards = _roll_out(world, propose, starts, drawn, seeded)
+        scores = _score(world, behavior, settings, latents, actions, rewards).reshape(-1, count)
         ranks = _ranks(scores.T).T[..., None]  # [C, N, 1]
 
         top = scores.max(0)[:, None]
@@ -57,29 +66,28 @@ def _draw(spec: Spec, mean: Tensor, std: Tensor, noise: Noise) -> Tensor:
 
 def _roll_out(
     world: WorldModel,
-    behavior: ActorCritic,
+    propose: Callable[[Tensor], Tensor],
     starts: Tensor,
     drawn: Tensor,
     seeded: int,
-    noise: Noise,
-) -> tuple[Tensor, Tensor]:
+) -> tuple[Tensor, Tensor, Tensor]:
     """Follow `drawn` [H, C, N, A], except that the actor drives the first `seeded` rows.
 
-    Returns the actions taken, and the latents [H + 1, C * N, L] along the way. The prior gives
-    its likeliest state, so that the same candidates always rank the same.
+    Returns the actions taken, and the latents [H + 1, C * N, L] and payoffs [H, C * N] on the way.
+    The prior gives its likeliest state, so that the same candidates always rank the same.
     """
     taken: list[Tensor] = []
 
     def policy(latent: Tensor) -> Tensor:
         action = drawn[len(taken)].reshape(len(latent), -1)
         if seeded:
-            proposed = behavior.actor.sample(latent[:seeded], noise).action
+            proposed = propose(latent[:seeded])
             action = proposed if seeded == len(latent) else concat([proposed, action[seeded:]])
         taken.append(action)
         return action
 
-    latents = world.rssm.imagine(world.rssm.state(starts), policy, len(drawn), None)
-    return stack(taken).reshape(*drawn.shape), latents
+    latents, rewards = world.imagine(starts, policy, len(drawn), None)
+    return stack(taken).reshape(*drawn.shape), latents, rewards[1:]
 
 
 def _score(
@@ -88,9 +96,9 @@ def _score(
     settings: PlannerSettings,
     latents: Tensor,
     actions: Tensor,
+    rewards: Tensor,
 ) -> Tensor:
     """Discounted returns [M] along latents [H + 1, M, L]. Nothing counts after an end."""
-    rewards = world.payoff(latents[1:])
     if settings.disagreement:
         rewards += settings.disagreement * world.disagreement(latents[1:])
     discounts = world.continues(latents[1:]).clip(0, 1) * behavior.settings.discount

@@ -37,3 +37,5 @@ def main(arguments: list[str] | None = None) -> None:
     except UserError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(1)
+    except MemoryError:
+        sys.exit("Error: Out of memory. Lower replay.capacity, replay.batch or the widths.")

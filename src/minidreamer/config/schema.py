@@ -7,7 +7,13 @@ from typing import Any, Literal, Self
 import tomli_w
 from pydantic import Field, PositiveInt, field_validator, model_validator
 
-from minidreamer.settings import BehaviorSettings, Section, WorldSettings
+from minidreamer.settings import (
+    LARGEST_BATCH,
+    MOST_IMAGINED,
+    BehaviorSettings,
+    Section,
+    WorldSettings,
+)
 
 
 class EnvSettings(Section):
@@ -23,8 +29,8 @@ class EnvSettings(Section):
     """Require an image. A MiniGrid task then gives the agent's partial RGB view and no more."""
     image_size: int = Field(64, ge=2)
     """Side of the square to which images are resized."""
-    count: int = Field(8, ge=1)
-    """Environments that are stepped side by side."""
+    count: int = Field(8, ge=1, le=1024)
+    """Environments that are stepped side by side. It follows `training.steps`."""
     action_repeat: int = Field(1, ge=1)
     """Simulator steps in one agent step."""
     repeat_reward: Literal["mean", "sum"] = "mean"
@@ -62,11 +68,13 @@ class TrainingSettings(Section):
     device: Literal["cpu", "cuda"] = "cpu"
     """Where updates run."""
     random_steps: int = Field(1000, ge=0)
-    """Agent steps of uniformly random actions before learning starts."""
+    """Agent steps of uniformly random actions before learning starts. It follows `steps`."""
+    search_steps: int = Field(20_000, ge=0)
+    """Up to this agent step, random actions are held until a reward depends on the state."""
     random_share: float = Field(0.0, ge=0, le=1)
     """Share of the later actions that are uniformly random too."""
-    steps_per_update: float = Field(2.0, gt=0)
-    """Agent steps collected for each update. Below 1, each step gets several updates."""
+    steps_per_update: float = Field(4.0, gt=0)
+    """Agent steps collected for each update. Below 1, a step gets several. It follows `steps`."""
     collect_steps_per_iteration: int = Field(0, ge=0)
     """Above 0, take turns: whole episodes of at least this many agent steps, then their updates."""
     train_collect_ratio: float = Field(1.0, gt=0)
@@ -96,9 +104,9 @@ class TrainingSettings(Section):
 class ReplaySettings(Section):
     capacity: int = Field(500_000, ge=1)
     """Agent steps kept, over all environments. The oldest go first."""
-    batch: int = Field(48, ge=1)
+    batch: int = Field(64, ge=1, le=LARGEST_BATCH)
     """Sequences in a batch."""
-    length: int = Field(5, ge=2)
+    length: int = Field(4, ge=2, le=LARGEST_BATCH // 16)
     """Steps in a sequence."""
     within_episodes: bool = False
     """Whether a sequence stops at its episode's end, and is padded there."""
@@ -110,6 +118,8 @@ class ReplaySettings(Section):
     """Bonus for an observation that is new to its episode, divided by √(episodes that saw it)."""
     boredom: float = Field(0.0, ge=0)
     """Penalty for an observation that its episode has seen before."""
+    mirror: bool = False
+    """Also store each step's mirror image. For a MuJoCo body and a task with no favoured side."""
     latent_dtype: Literal["float32", "float16"] = "float32"
     """Precision of the latent state that is stored with each step."""
 
@@ -139,9 +149,26 @@ class Config(Section):
     world: WorldSettings = WorldSettings()
     behavior: BehaviorSettings = BehaviorSettings()
 
+    @property
+    def needs_body(self) -> bool:
+        return self.replay.mirror or self.world.encoder != "flat"
+
+    @model_validator(mode="after")
+    def _an_update_has_bounds(self) -> Self:
+        replay, behavior = self.replay, self.behavior
+        if replay.batch * replay.length > LARGEST_BATCH:
+            raise ValueError(f"replay.batch x replay.length can be at most {LARGEST_BATCH:,}")
+        dreams = replay.batch * (behavior.starts or replay.length) + behavior.rolled
+        if dreams * behavior.horizon > MOST_IMAGINED:
+            raise ValueError(
+                f"an update can imagine at most {MOST_IMAGINED:,} steps, and these make "
+                f"{dreams:,} dreams of behavior.horizon = {behavior.horizon}"
+            )
+        return self
+
     @model_validator(mode="after")
     def _replay_holds_a_sequence(self) -> Self:
-        least = self.env.count * self.replay.length
+        least = self.env.count * self.replay.length * (1 + self.replay.mirror)
         if self.replay.capacity < least:
             raise ValueError(f"replay.capacity must be at least env.count x replay.length, {least}")
         return self
@@ -167,8 +194,10 @@ class Config(Section):
                 "train_collect_ratio and gradient_updates_per_iteration need "
                 "training.collect_steps_per_iteration; without it, set training.steps_per_update"
             )
-        if not self.data.simulator and self.world.encoder != "flat":
-            raise ValueError("world.encoder needs a simulator's body, unless it is 'flat'")
+        if not self.data.simulator and self.needs_body:
+            raise ValueError(
+                "world.encoder needs a simulator's body, unless it is 'flat'; so does replay.mirror"
+            )
         if self.replay.held_out and not self.replay.within_episodes:
             raise ValueError("replay.held_out needs replay.within_episodes = true")
         if self.replay.pays_bonus != bool(self.world.bonus_weight):

@@ -21,7 +21,7 @@ from minidreamer.nn.functions import (
     symexp,
     symlog,
 )
-from minidreamer.nn.layers import MLP, BlockLinear, Dense, GRUCell, LayerNorm, Linear, RMSNorm
+from minidreamer.nn.layers import MLP, BlockLinear, Dense, GRUCell, LayerNorm, Linear, MLPs, RMSNorm
 from minidreamer.nn.module import Module, Parameter
 from minidreamer.nn.optimizers import AdamW, LaProp, Optimizer
 from minidreamer.nn.statistics import Standardizer, move_toward, trail
@@ -42,6 +42,7 @@ __all__ = [
     "LaProp",
     "LayerNorm",
     "Linear",
+    "MLPs",
     "Module",
     "Optimizer",
     "Parameter",

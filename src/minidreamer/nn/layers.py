@@ -51,13 +51,17 @@ class BlockLinear(Module):
         return blocks.reshape(*x.shape[:-1], -1) + self.bias
 
 
+def _unit_rms(x: Tensor, epsilon: float = 1e-4) -> Tensor:
+    return x * (1 / (x.square().mean(-1, keepdims=True) + epsilon).sqrt())
+
+
 class RMSNorm(Module):
     def __init__(self, size: int, epsilon: float = 1e-4) -> None:
         self.scale = Parameter(np.ones(size))
         self.epsilon = epsilon
 
     def __call__(self, x: Tensor) -> Tensor:
-        return x * (1 / (x.square().mean(-1, keepdims=True) + self.epsilon).sqrt()) * self.scale
+        return _unit_rms(x, self.epsilon) * self.scale
 
 
 class LayerNorm(RMSNorm):
@@ -110,6 +114,32 @@ class MLP(Module):
         for layer in self.layers:
             rows = layer(rows)
         return rows.reshape(*x.shape[:-1], -1)
+
+
+class MLPs(Module):
+    """Several `MLP`s side by side: [N, members, inputs] -> [N, members, outputs]."""
+
+    def __init__(
+        self,
+        members: int,
+        inputs: int,
+        hidden: Sequence[int],
+        outputs: int,
+        rng: np.random.Generator,
+        gain: float = 1,
+    ) -> None:
+        sizes, gains = [inputs, *hidden, outputs], [1.0] * len(hidden) + [gain]
+        self.weights = [
+            truncated_normal(rng, (members, *pair), gain / math.sqrt(pair[0]))
+            for pair, gain in zip(itertools.pairwise(sizes), gains, strict=True)
+        ]
+        self.biases = [Parameter(np.zeros(members * size)) for size in sizes[1:]]
+
+    def __call__(self, x: Tensor) -> Tensor:
+        for layer, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
+            x = silu(_unit_rms(x)) if layer else x
+            x = x.block_matmul(weight) + bias.reshape(len(weight), -1)
+        return x
 
 
 class GRUCell(Module):

@@ -28,13 +28,15 @@ class Standardizer(Module):
         self.rate = rate
 
     def update(self, x: Tensor, weights: Tensor | None = None) -> None:
-        """x [..., size], weights [...]. The first batches are averaged evenly."""
+        """x [..., size], weights [...] or of its shape. The first batches are averaged evenly."""
         x = x.reshape(-1, len(self.mean))
-        weights = full((len(x), 1), 1) if weights is None else weights.reshape(-1, 1)
+        weights = full((len(x), 1), 1) if weights is None else weights.reshape(len(x), -1)
         self.count.assign(self.count + 1)
-        rate, total = maximum(1 / self.count, self.rate), weights.sum()
+        rate, total = maximum(1 / self.count, self.rate), weights.sum(0)
         move_toward(self.mean, (x * weights).sum(0) / total, rate)
-        move_toward(self.variance, ((x - self.mean).square() * weights).sum(0) / total, rate)
+        move_toward(
+            self.variance, (((x - self.mean) * weights) * (x - self.mean)).sum(0) / total, rate
+        )
 
     @property
     def std(self) -> Tensor:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext
 
 import numpy as np
 import psutil
@@ -11,12 +11,13 @@ from rich.filesize import decimal
 from minidreamer.agent import Learner
 from minidreamer.compiler import DeviceError
 from minidreamer.config import Config
-from minidreamer.envs import Collector, Env, EnvFactory, Interface, make_env
+from minidreamer.envs import Collector, Env, Interface
 from minidreamer.envs.spaces import Floats
 from minidreamer.errors import UserError
 from minidreamer.replay import Replay, step_bytes
 from minidreamer.spec import Spec, Steps
 from minidreamer.training.checkpoint import Checkpoint
+from minidreamer.training.search import Search
 
 
 def make_learner(config: Config, spec: Spec, device: str) -> Learner:
@@ -26,48 +27,45 @@ def make_learner(config: Config, spec: Spec, device: str) -> Learner:
         raise UserError(str(error)) from error
 
 
-@contextmanager
-def open_trainer(config: Config, factory: EnvFactory | None) -> Iterator[Trainer]:
-    """A new trainer whose environments are closed on the way out."""
-    with ExitStack() as stack:
-        count = config.env.count + 1
-        envs = [stack.enter_context(closing(make_env(config.env, factory))) for _ in range(count)]
-        if len({id(env.unwrapped) for env in envs}) < count:
-            raise UserError(f"{config.env.id} must make a new environment at each call.")
-        yield Trainer(config, envs[1:], spare_env=envs[0])
-
-
 class Trainer:
     """Between iterations, every step so far is in the replay and the next action is chosen."""
 
     def __init__(
-        self, config: Config, envs: list[Env], spare_env: Env, interface: Interface | None = None
+        self, config: Config, envs: list[Env], spare_env: Env, interface: Interface
     ) -> None:
         self.config = config
         self.spare_env = spare_env  # for evaluation
-        self.interface = interface or Interface.of(
-            spare_env, config.env.readings, config.env.image_size
-        )
-        if config.world.encoder != "flat":
+        self.interface = interface
+        if config.needs_body and not interface.spec.anatomy:
             self.interface = self.interface.with_anatomy(spare_env)
         spec = self.interface.spec
         self.learner = make_learner(config, spec, config.training.device)
         self.step_bytes = step_bytes(config.replay, spec, self.learner.latent_size)
+        self._views = 1 + config.replay.mirror  # stored for each step
         self.replay_bytes = self._require_memory()
-        self.replay = Replay(config.replay, spec, self.learner.latent_size, len(envs))
+        self.replay = Replay(config.replay, spec, self.learner.latent_size, len(envs) * self._views)
         self._rng = np.random.default_rng(config.training.seed)
         self.collector = Collector(envs, self.interface, config.env, self._rng)
         actor_seed = int(self._rng.integers(2**24))
         self._actor = self.learner.actor(count=len(envs), seed=actor_seed, explore=True)
+        self._actors = {"actor": self._actor}
+        if config.replay.mirror:
+            self._actors["mirror"] = self.learner.actor(count=len(envs))
+        self._search = Search(config.training.search_steps, self.interface, len(envs), self._rng)
         self._action = np.zeros((len(envs), spec.actions), np.float32)
         self._unlearned = 0.0  # agent steps that no update has been made for
         self._owed = 0.0  # updates of this turn that are still to make
+        self._tracked = 0  # steps stored when the range of their rewards was last taken
         self.updates = 0
         self.metrics: Mapping[str, float] = {}  # of the last update
 
+    @property
+    def _agent_steps(self) -> int:
+        return self.replay.added // self._views
+
     def _require_memory(self) -> int:
         steps = None if self.config.data.path else self.config.training.steps
-        limit = (steps or math.inf) / self.config.env.action_repeat
+        limit = (steps or math.inf) / self.config.env.action_repeat * self._views
         needed = int(min(self.config.replay.capacity, limit)) * self.step_bytes
         free = psutil.virtual_memory().available
         if needed > free:
@@ -88,14 +86,14 @@ class Trainer:
         settings, count = self.config.training, len(self._action)
         if settings.collect_steps_per_iteration:
             return self._go_on_with_turn()
-        if self.replay.added >= settings.random_steps and self.replay.ready:
+        if self._agent_steps >= settings.random_steps and self.replay.ready:
             self._unlearned += count
         due, self._unlearned = divmod(self._unlearned, settings.steps_per_update)
         for _ in range(int(due) - 1):
             self.update()
         with self._updating() if due else nullcontext():
             steps = self.collector.step(self._action)
-        self._take_in(steps, at_random=self.replay.added < settings.random_steps)
+        self._take_in(steps, at_random=self._agent_steps < settings.random_steps)
 
     def _go_on_with_turn(self) -> None:
         """One update while any is owed, and otherwise one step of the environment."""
@@ -121,6 +119,9 @@ class Trainer:
         if at_random:
             latent = self._actor.watch(*seen)
             self._action = self.interface.actions.random(count, self._rng)
+        elif self._search.goes_on(self._agent_steps):
+            latent = self._actor.watch(*seen)
+            self._action = self._search.act(steps.action)
         else:
             self._action, latent = self._actor(*seen)
             if share := self.config.training.random_share:
@@ -130,8 +131,14 @@ class Trainer:
 
     def store(self, steps: Steps[Floats], latent: Floats) -> None:
         """One step [N, ...] of every stream."""
+        if self.config.replay.mirror and (body := self.interface.spec.anatomy):
+            image = steps._replace(
+                readings=body.readings(steps.readings), action=body.actions(steps.action)
+            )
+            seen = self._actors["mirror"].watch(image.readings, image.action, image.first)
+            steps = Steps(*map(np.concatenate, zip(steps, image, strict=True)))
+            latent = np.concatenate([latent, seen])
         self.replay.add(steps, latent)
-        self.learner.track(steps._replace(reward=steps.reward + self.replay.latest_bonus))
 
     def update(self) -> None:
         with self._updating():
@@ -140,6 +147,8 @@ class Trainer:
     @contextmanager
     def _updating(self) -> Iterator[None]:
         """One update, which native threads work on while the body of the `with` runs."""
+        if self.replay.added >= self._tracked + min(self._tracked, self.replay.capacity) // 50 + 1:
+            self._track()
         batch = self.replay.sample(self._rng)
         pending = self.learner.start_update(batch.steps, batch.latent, batch.mask, batch.bonus)
         try:
@@ -149,12 +158,19 @@ class Trainer:
             self.replay.refresh(batch, latents)
             self.updates += 1
 
+    def _track(self) -> None:
+        """Look over all stored rewards. It is done seldom enough to cost the same at any size."""
+        steps, bonus = self.replay.outcomes()
+        self.learner.track(steps, bonus)
+        self._search.look_at(steps)
+        self._tracked = self.replay.added
+
     def state(self) -> Checkpoint:
         """All but the replay."""
         env_arrays, env_facts = self.collector.state()
         groups = {
             "learner": self.learner.state(),
-            "actor": self._actor.state(),
+            **{name: actor.state() for name, actor in self._actors.items()},
             "envs": env_arrays | {"next_action": self._action},
         }
         facts = {
@@ -162,6 +178,8 @@ class Trainer:
             "rng": self._rng.bit_generator.state,
             "unlearned": self._unlearned,
             "owed": self._owed,
+            "tracked": self._tracked,
+            "search": self._search.state(),
             "settled": self.settled,
             "updates": self.updates,
         }
@@ -174,10 +192,13 @@ class Trainer:
             self.learner.load(state.groups["learner"])
         except ValueError as error:
             raise UserError(f"The checkpoint does not fit this agent: {error}") from error
-        self._actor.load(state.groups["actor"])
+        for name, actor in self._actors.items():
+            actor.load(state.groups[name])
+        self._search.load(state.facts.get("search", {}))
         self._action = state.groups["envs"]["next_action"]
         self._rng.bit_generator.state = state.facts["rng"]
         self._unlearned = state.facts["unlearned"]
         self._owed = state.facts["owed"]
+        self._tracked = state.facts.get("tracked", 0)
         self.updates = state.facts["updates"]
         return self.collector.load(state.groups["envs"], state.facts["envs"])

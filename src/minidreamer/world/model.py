@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from minidreamer import nn
-from minidreamer.autograd import Noise, Tensor, concat
+from minidreamer.autograd import Noise, Tensor, concat, full, stack
 from minidreamer.errors import UserError
 from minidreamer.settings import WorldSettings
 from minidreamer.spec import Spec, Steps
@@ -14,7 +14,8 @@ from minidreamer.world.ensemble import Ensemble
 from minidreamer.world.heads import REWARDS, ScalarReward, StandardScale, SymlogScale, head
 from minidreamer.world.images import Vision
 from minidreamer.world.limbs import LimbEncoder
-from minidreamer.world.rssm import RSSM, LatentRSSM, ObservedRSSM
+from minidreamer.world.observed import OnePrior, SeveralPriors
+from minidreamer.world.rssm import RSSM, LatentRSSM
 
 
 class WorldModel(nn.Module):
@@ -34,7 +35,8 @@ class WorldModel(nn.Module):
                     "world.latent = 'observed' cannot take images. "
                     "Set it to 'gaussian' or 'categorical', or use --preset pixels."
                 )
-            self.rssm = ObservedRSSM(spec.readings, spec.actions, settings, rng)
+            kind = SeveralPriors if settings.priors > 1 else OnePrior
+            self.rssm = kind(spec.readings, spec.actions, settings, rng)
             self.encoder, self.decoder = (lambda x: x), (lambda x: self.rssm.state(x).stoch)
         else:
             embedding, latent = 0, settings.deter + settings.code_size
@@ -89,10 +91,17 @@ class WorldModel(nn.Module):
         """[..., L] -> the probability that the episode has not ended."""
         return self._survives(latents).mean * (1 / self._alive)
 
-    def payoff(self, latents: Tensor) -> Tensor:
-        """[..., L] -> the reward, and the bonus for novelty if one is paid."""
-        reward = self.reward(latents)
-        return reward + self.bonus(latents) if self.bonus else reward
+    def imagine(
+        self, starts: Tensor, policy: Callable[[Tensor], Tensor], steps: int, noise: Noise | None
+    ) -> tuple[Tensor, Tensor]:
+        """From latents [N, L]: latents [steps + 1, N, L], and the payoff on arriving at each.
+
+        A payoff is the reward, and the bonus for novelty if one is paid.
+        """
+        latents, foreseen = self.rssm.roll_out(self.rssm.state(starts), policy, steps, noise)
+        # A prior sees the action and the state before it, so its reward is the more exact.
+        rewards = stack([full((len(starts),), 0), *foreseen]) if foreseen else self.reward(latents)
+        return latents, rewards + self.bonus(latents) if self.bonus else rewards
 
     def disagreement(self, latents: Tensor) -> Tensor:
         """[..., L] -> how novel the step into each latent is, in standard deviations."""
@@ -100,7 +109,7 @@ class WorldModel(nn.Module):
         return self.ensemble.disagreement(self.rssm.state(latents).deter)
 
     def _survives(self, latents: Tensor) -> nn.Bernoulli:
-        return nn.Bernoulli(self.survival(latents)[..., 0])
+        return nn.Bernoulli(self.survival(self.rssm.relevant(latents))[..., 0])
 
     def loss(
         self,

@@ -38,6 +38,10 @@ class RSSM(nn.Module, ABC):
     def state(self, latent: Tensor) -> State:
         return State(latent[..., : self.settings.deter], latent[..., self.settings.deter :])
 
+    def relevant(self, latent: Tensor) -> Tensor:
+        """[..., L], with zeros for what decisions should not rest on."""
+        return latent
+
     def observe(
         self, state: State, embeddings: Tensor, actions: Tensor, first: Tensor, noise: Noise | None
     ) -> tuple[Tensor, Tensor]:
@@ -57,13 +61,21 @@ class RSSM(nn.Module, ABC):
         self, state: State, policy: Callable[[Tensor], Tensor], steps: int, noise: Noise | None
     ) -> Tensor:
         """Roll the prior on from [N, ...]. Returns latents [steps + 1, N, L], the start first."""
-        latents = [state.latent]
+        return self.roll_out(state, policy, steps, noise)[0]
+
+    def roll_out(
+        self, state: State, policy: Callable[[Tensor], Tensor], steps: int, noise: Noise | None
+    ) -> tuple[Tensor, list[Tensor]]:
+        """As `imagine`, with the reward [N] of each step if the prior foresees it."""
+        latents, rewards = [state.latent], []
         for _ in range(steps):
             action = policy(latents[-1])
             deter = self.core(*state, self.core.embed(action))
-            state = State(deter, _draw(self._predict(deter, state.stoch, action), noise))
+            stoch, *reward = self._predict(deter, state.stoch, action, noise)
+            state = State(deter, stoch)
             latents.append(state.latent)
-        return stack(latents)
+            rewards += reward
+        return stack(latents), rewards
 
     @abstractmethod
     def _infer(
@@ -72,8 +84,10 @@ class RSSM(nn.Module, ABC):
         """The `stoch` of a step that was observed, and the statistics that it was drawn from."""
 
     @abstractmethod
-    def _predict(self, deter: Tensor, last_stoch: Tensor, action: Tensor) -> Any:
-        """The prior: the distribution of `stoch` before the step is observed."""
+    def _predict(
+        self, deter: Tensor, last_stoch: Tensor, action: Tensor, noise: Noise | None
+    ) -> list[Tensor]:
+        """The `stoch` of a step that was not observed, then its reward if the prior gives one."""
 
     @abstractmethod
     def losses(
@@ -105,10 +119,12 @@ class LatentRSSM(RSSM):
         self, deter: Tensor, embedding: Tensor, noise: Noise | None
     ) -> tuple[Tensor, Tensor]:
         statistics = self.posterior(concat([deter, embedding], -1))
-        return _draw(self._distribution(statistics), noise), statistics
+        return draw(self._distribution(statistics), noise), statistics
 
-    def _predict(self, deter: Tensor, last_stoch: Tensor, action: Tensor) -> Any:
-        return self._distribution(self.prior(deter))
+    def _predict(
+        self, deter: Tensor, last_stoch: Tensor, action: Tensor, noise: Noise | None
+    ) -> list[Tensor]:
+        return [draw(self._distribution(self.prior(deter)), noise)]
 
     def losses(
         self, start: State, steps: Steps[Tensor], latents: Tensor, posterior: Tensor
@@ -130,38 +146,6 @@ class LatentRSSM(RSSM):
         return nn.Categorical.from_logits(logits, self.settings.unimix)
 
 
-class ObservedRSSM(RSSM):
-    """`stoch` is the scaled readings themselves, and the prior predicts their change.
-
-    Where readings are already compact, a code for them only adds noise, drift and cost.
-    """
-
-    def __init__(
-        self, readings: int, actions: int, settings: WorldSettings, rng: np.random.Generator
-    ) -> None:
-        super().__init__(readings, actions, settings, rng)
-        hidden, norm = [settings.hidden] * settings.prior_layers, NORMS[settings.norm]
-        self.prior = nn.MLP(self.latent_size + actions, hidden, 2 * readings, rng, 0.1, norm)
-
-    def _infer(
-        self, deter: Tensor, embedding: Tensor, noise: Noise | None
-    ) -> tuple[Tensor, Tensor]:
-        return embedding, embedding
-
-    def _predict(self, deter: Tensor, last_stoch: Tensor, action: Tensor) -> nn.Gaussian:
-        change = self._gaussian(self.prior(concat([deter, last_stoch, action], -1)))
-        return nn.Gaussian(last_stoch + change.mean, change.std)
-
-    def losses(
-        self, start: State, steps: Steps[Tensor], latents: Tensor, posterior: Tensor
-    ) -> dict[str, Tensor]:
-        last_stoch = concat([start.stoch[None], posterior[:-1]])
-        prior = self._predict(self.state(latents).deter, last_stoch, steps.action)
-        # Weighting by σ keeps hard steps from being written off as noise (Seitzer et al., 2022).
-        surprise = 0.5 * ((posterior - prior.mean) / prior.std).square() + prior.std.log()
-        return {"dynamics": (surprise * stop_gradient(prior.std)).sum(-1) * (1 - steps.first)}
-
-
-def _draw(distribution: Any, noise: Noise | None) -> Tensor:
+def draw(distribution: Any, noise: Noise | None) -> Tensor:
     stoch: Tensor = distribution.sample(noise) if noise else distribution.mode()
     return stoch.reshape(len(stoch), -1)

@@ -1,0 +1,31 @@
+"""Defaults that follow from the size of a run. They are stored with it, so it repeats."""
+
+import math
+
+from minidreamer.config.layers import Table
+from minidreamer.config.schema import Config
+
+EVEN_STEPS = 50_000  # A run of this many agent steps makes one update for each.
+FEWEST_STEPS_PER_UPDATE = 0.25
+STEPS_PER_ENVIRONMENT = 25_000
+REPLAY_BYTES = 600_000_000
+
+
+def pace(config: Config, numbers: int) -> Table:
+    """The fewer steps a run may take, the more work each gets. `numbers` counts its readings."""
+    if config.data.path:
+        return {}
+    usual = Config()
+    # A reading is stored as itself, and again in the latent.
+    table: Table = {
+        "replay": {"capacity": min(usual.replay.capacity, REPLAY_BYTES // (8 * numbers + 300))}
+    }
+    if config.training.steps:
+        steps = config.training.steps / config.env.action_repeat
+        share = round(max(math.sqrt(steps / EVEN_STEPS), FEWEST_STEPS_PER_UPDATE), 2)
+        table["training"] = {
+            "steps_per_update": min(share, usual.training.steps_per_update),
+            "random_steps": min(math.ceil(steps / 8), usual.training.random_steps),
+        }
+        table["env"] = {"count": min(math.ceil(steps / STEPS_PER_ENVIRONMENT), usual.env.count)}
+    return table
