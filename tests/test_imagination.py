@@ -145,6 +145,11 @@ def test_fewer_steps_buy_more_work_for_each_unless_the_user_says_otherwise():
     assert chosen.training.steps_per_update == 3
 
 
+@pytest.mark.parametrize(("steps", "priors"), [(100_000, 2), (2_000_000, 1), (None, 1)])
+def test_the_humanoid_takes_lighter_updates_when_steps_are_plentiful(steps, priors):
+    assert api.configure("humanoid", steps=steps).world.priors == priors
+
+
 def test_the_replay_of_many_readings_stays_under_a_gigabyte():
     space = gymnasium.spaces.Box(-1, 1, (6400,))
     assert api.configure(lambda: toys.Sampled(space)).replay.capacity * 8 * 6400 < 1e9
@@ -160,7 +165,7 @@ def test_a_search_resumes_exactly(tmp_path):
 
 
 def test_a_mirrored_replay_holds_each_step_and_its_image():
-    config = api.configure("humanoid", settings=toys.TINY | {"env.count": 1})
+    config = api.configure("humanoid", steps=100, settings=toys.TINY | {"env.count": 1})
     with open_trainer(config, None) as trainer:
         for _ in range(6):
             trainer.iterate()

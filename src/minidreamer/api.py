@@ -8,7 +8,7 @@ from typing import Any
 
 from minidreamer import credentials
 from minidreamer.config import Config, Table, nest, preset_names, read_preset, read_toml, resolve
-from minidreamer.config.pace import pace
+from minidreamer.config.pace import for_many_steps, pace
 from minidreamer.data import write_episodes
 from minidreamer.envs import Env, EnvFactory, Interface, describe_target, make_env
 from minidreamer.envs.exits import exits_as_failures
@@ -61,6 +61,8 @@ def configure(
     credentials.remember(resolved.env.args)
     if not (resolved.data.simulator or resolved.data.path):
         raise UserError("Nothing to learn from. Give a TARGET, or logged episodes with --data.")
+    if lighter := for_many_steps(preset or target, resolved):
+        base.append(lighter)
     if not base or resolved.world.latent == "observed":  # which cannot take images
         spec = interface_for(resolved, _factory(target)).spec
         fitting = {"discrete": not (base or spec.continuous), "pixels": spec.image}

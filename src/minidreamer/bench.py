@@ -100,10 +100,11 @@ def measure(name: str, device: str, started: float) -> dict[str, float]:
     from minidreamer.agent import Learner
     from minidreamer.compiler.cuda.schedule import Schedule
     from minidreamer.compiler.kernel import matrix_flop
-    from minidreamer.config import read_preset, resolve
+    from minidreamer.config import Config, read_preset, resolve
+    from minidreamer.config.pace import for_many_steps
 
     preset, spec = WORKS[name]
-    config = resolve(read_preset(preset))
+    config = resolve(read_preset(preset), for_many_steps(preset, Config()))
     learner = Learner(spec, config.world, config.behavior, device=device)
     steps = random_steps(spec, config.replay.length, config.replay.batch)
     latent = np.zeros((config.replay.batch, learner.latent_size), np.float32)

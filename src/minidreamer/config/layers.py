@@ -18,7 +18,7 @@ from minidreamer.errors import UserError
 
 type Table = dict[str, Any]
 
-_PRESETS = Path(__file__).parent.parent / "presets"
+PRESETS = Path(__file__).parent.parent / "presets"
 _NO_LIMITS = {"steps": None, "minutes": None}
 # What other libraries call our settings.
 _SYNONYMS = {
@@ -141,10 +141,10 @@ def read_toml(path: Path) -> Table:
 
 
 def preset_names() -> list[str]:
-    return sorted(path.stem for path in _PRESETS.glob("*.toml"))
+    return sorted(path.stem for path in PRESETS.glob("*.toml"))
 
 
 def read_preset(name: str) -> Table:
     if name not in preset_names():
         raise UserError(f"Unknown preset {name!r}. Choose from {', '.join(preset_names())}.")
-    return read_toml(_PRESETS / f"{name}.toml")
+    return read_toml(PRESETS / f"{name}.toml")

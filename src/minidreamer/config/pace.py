@@ -2,13 +2,22 @@
 
 import math
 
-from minidreamer.config.layers import Table
+from minidreamer.config.layers import PRESETS, Table, preset_names, read_toml
 from minidreamer.config.schema import Config
 
 EVEN_STEPS = 50_000  # A run of this many agent steps makes one update for each.
 FEWEST_STEPS_PER_UPDATE = 0.25
 STEPS_PER_ENVIRONMENT = 25_000
+MANY_STEPS = 500_000  # of the simulator
 REPLAY_BYTES = 600_000_000
+
+
+def for_many_steps(preset: object, config: Config) -> Table:
+    """What a preset changes in a run that is short of time and not of steps."""
+    if (config.training.steps or math.inf) < MANY_STEPS or preset not in preset_names():
+        return {}
+    path = PRESETS / "many-steps" / f"{preset}.toml"
+    return read_toml(path) if path.exists() else {}
 
 
 def pace(config: Config, numbers: int) -> Table:
