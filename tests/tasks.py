@@ -93,7 +93,7 @@ class Quit(Task):
 
 
 class Glitch(Reach):
-    """Reach, in which one reading or one reward in all of a copy's steps is wildly wrong."""
+    """Reach, in which the reading or the reward of a copy's 150th step is wildly wrong."""
 
     def __init__(self, what):
         super().__init__()
@@ -102,12 +102,10 @@ class Glitch(Reach):
     def step(self, action):
         observation, reward, *rest = super().step(action)
         self.calls += 1
-        if self.calls == 15 and not Glitch.has_happened and self.np_random_seed >= 2**24:
-            Glitch.has_happened = True
-            if self.what == "reward":
-                reward = 1e6
-            else:
-                observation[0] = 1e6
+        if self.calls == 150 and self.what == "reward":
+            reward = 1e6
+        elif self.calls == 150:
+            observation[0] = 1e6
         return observation, reward, *rest
 
 

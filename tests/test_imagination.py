@@ -108,6 +108,7 @@ def test_an_imagined_return_by_hand(mix, expected):
     assert float(critic._imagined_return(critic.fast, dream)) == pytest.approx(expected)
 
 
+@pytest.mark.filterwarnings("ignore:invalid value")
 def test_no_prior_learns_from_the_jump_between_episodes_or_from_anothers_share():
     world, steps = learner_with().networks.world, random_steps(Spec(3, 1), 3, 8)
     steps.first[:] = 1
@@ -191,3 +192,26 @@ def test_a_mirrored_replay_holds_each_step_and_its_image():
 def test_a_size_past_its_limit_is_refused_by_name(settings, limit):
     with pytest.raises(UserError, match=limit):
         resolve(nest(settings))
+
+
+def critic_gradient(steps, **settings):
+    learner = learner_with(**settings)
+    learner.track(paid([-1, 1] * 20))
+    latent, noise = full((4, learner.latent_size), 0), Generator(0).next()
+    gradients, _, _ = learner.trainer.gradients(Steps(*map(Tensor, steps)), latent, noise)
+    return max(abs(each.numpy()).max() for each in gradients["critic"])
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
+def test_with_no_real_transition_the_critics_learn_from_dreams_alone():
+    steps = random_steps(Spec(3, 1), 3, 4)
+    steps.first[:] = 1
+    assert critic_gradient(steps, behavior__dream_weight=0) == 0
+    assert critic_gradient(steps) > 0
+
+
+def test_an_update_moves_the_rolled_starts():
+    learner = learner_with()
+    latent = np.zeros((4, learner.latent_size), np.float32)
+    learner.start_update(random_steps(Spec(3, 1), 6, 4), latent).result()
+    assert abs(learner.trainer.rolled.latents.numpy()).sum(1).all()

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 import minidreamer
-import tasks
 from minidreamer.agent import Learner
 from minidreamer.bench import random_steps
 from minidreamer.config import read_preset, resolve
 from minidreamer.spec import Spec
+from minidreamer.training import checkpoint
 
 SMALL = {
     "training.random_steps": 200,
@@ -99,12 +99,12 @@ def test_a_time_limit_bootstraps_and_an_end_does_not(tmp_path, settings):
     assert mean_return(train(tmp_path, "Quit", 3000, settings)) == 1
 
 
-@pytest.mark.parametrize("what", ["reading", "reward"])
-def test_one_wild_value_does_not_matter(tmp_path, monkeypatch, what):
-    monkeypatch.setattr(tasks.Glitch, "has_happened", False, raising=False)
-    agent = train(tmp_path, "Glitch", 3000, what=what)
-    assert tasks.Glitch.has_happened
-    assert mean_return(agent) > -1.5
+@pytest.mark.parametrize("what", ["readings", "reward"])
+def test_one_wild_value_does_not_matter(tmp_path, what):
+    agent = train(tmp_path, "Glitch", 3000, {"env.count": 1}, what=what)
+    stored = [checkpoint.read(path).groups["steps"][what] for path in tmp_path.glob("*/steps-*")]
+    assert (np.concatenate(stored) == 1e6).sum() == 1
+    assert mean_return(agent, episodes=15) > -1.5
 
 
 def test_a_reading_that_is_rarely_large_is_predicted_at_its_size(tmp_path):
