@@ -272,8 +272,7 @@ def _open(
     with taking_in(run.path):
         interface = Interface.from_json(saved.facts["interface"])
         learner = make_learner(config, interface.spec, "cpu")
-        names = learner.weights().keys()
-        learner.load_weights({k: v for k, v in saved.groups["learner"].items() if k in names})
+        learner.load_weights(saved.groups["learner"])
     return Agent(config, interface, learner, run.path, env, trust), description
 
 

@@ -63,7 +63,9 @@ def is_finished(run: Run, config: Config) -> bool:
             f"{run.path} was started with {key} = {before!r}, not {now!r}. "
             "Repeat the sweep's own command, or choose another --out."
         )
-    return run.has_begun and run.is_finished(config, run.read("latest", config, ()).facts)
+    return run.has_begun and run.is_finished(
+        config, run.read("latest", config, lambda key: False).facts
+    )
 
 
 def _label(key: str, value: Any, values: Sequence[Any]) -> str:

@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -47,10 +47,10 @@ def write(path: Path, checkpoint: Checkpoint) -> None:
             raise OSError(str(error)) from error
 
 
-def read(path: Path, groups: Container[str] | None = None) -> Checkpoint:
-    """The facts of a file, with the named groups of arrays or else all of them."""
+def read(path: Path, keeps: Callable[[str], bool] = lambda key: True) -> Checkpoint:
+    """The facts of a file, with those arrays whose "group/name" it `keeps`."""
     try:
-        with safe_open(path, "numpy") as file:
+        with safe_open(path, "numpy", backend="pread") as file:  # A mapping would stay resident.
             metadata = file.metadata() or {}
             _require_format(path, metadata.get("minidreamer_format"))
             checkpoint = Checkpoint({}, dict(json.loads(metadata["facts"])))
@@ -58,7 +58,7 @@ def read(path: Path, groups: Container[str] | None = None) -> Checkpoint:
             for key in sorted(file.keys()):
                 checksum = _add(checksum, key, array := file.get_tensor(key))
                 group, _, name = key.partition("/")
-                if groups is None or group in groups:
+                if keeps(key):
                     checkpoint.groups.setdefault(group, {})[name] = array
     except FileNotFoundError:
         raise Unreadable(f"{path} is missing. Restore it from a copy of the run.") from None
@@ -70,6 +70,11 @@ def read(path: Path, groups: Container[str] | None = None) -> Checkpoint:
     if metadata.get("checksum", str(checksum)) != str(checksum):  # Version 0.1.0 wrote none.
         raise Unreadable(f"{path} is damaged: its checksum is wrong. Restore it from a copy.")
     return checkpoint
+
+
+def is_weight(key: str) -> bool:
+    """Whether an array is needed for more than training."""
+    return key.startswith("learner/") and not key.startswith("learner/trainer.")
 
 
 @contextmanager

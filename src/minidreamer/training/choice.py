@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from minidreamer.config import Config
 from minidreamer.errors import UserError
-from minidreamer.training.checkpoint import Checkpoint, Unreadable
+from minidreamer.training.checkpoint import Checkpoint, Unreadable, is_weight
 from minidreamer.training.limits import is_judged
 from minidreamer.training.run import Run
 
@@ -42,7 +42,7 @@ def choose(run: Run, config: Config, name: str | None) -> Choice:
 
 
 def _read(run: Run, config: Config, name: str, remark: str = "") -> Choice:
-    saved = run.read(name, config, {"learner"})
+    saved = run.read(name, config, is_weight)
     standing = _standing(saved, config)
     return Choice(saved, f"Using the {name} checkpoint of {run.name} ({standing}).{remark}")
 

@@ -175,9 +175,10 @@ def _fill(trainer: Trainer, logged: Dataset) -> None:
         ) from None
     rows = rows_of(logged.in_model_steps(config.env.action_repeat).episodes.values())
     length = max(math.ceil(len(rows) / streams), config.replay.length)
-    if (needed := length * streams) > replay.capacity:
+    needed = length * streams
+    if (stored := needed * trainer.views) > replay.capacity:
         raise UserError(
-            f"{config.data.path} does not fit in the replay. Set replay.capacity={needed} or more."
+            f"{config.data.path} does not fit in the replay. Set replay.capacity={stored} or more."
         )
     actor = trainer.learner.actor(streams)
     for t in track(range(length), "Filling the replay"):

@@ -5,7 +5,7 @@ import json
 import platform
 import re
 import time
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
@@ -196,10 +196,12 @@ class Run:
     def checkpoint_path(self, name: str) -> Path:
         return self.path / f"{name}.safetensors"
 
-    def read(self, name: str, config: Config, groups: Container[str] | None = None) -> Checkpoint:
+    def read(
+        self, name: str, config: Config, keeps: Callable[[str], bool] = lambda key: True
+    ) -> Checkpoint:
         """The checkpoint `best` or `latest`, provided that `config` can apply to it."""
         path = self.checkpoint_path(name)
-        saved = checkpoint.read(path, groups)
+        saved = checkpoint.read(path, keeps)
         needed = {"config", "interface", "steps", "seconds"}
         needed |= {"replay", "settled"} if name == "latest" else {"score"}
         numbers = (saved.facts.get(key, 0) for key in _NUMBERS)

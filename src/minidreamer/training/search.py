@@ -61,9 +61,9 @@ def has_signal(steps: Steps[Floats]) -> bool:
     taken = steps.first == 0
     actions = steps.action[taken].astype(float)
     rewards = steps.reward[taken].astype(float).clip(*believed(steps.reward[taken]))
-    effort = np.hstack([np.ones((len(actions), 1)), actions, abs(actions), actions**2])
-    if len(effort) < 2 * effort.shape[1]:  # So few rewards would fit any action.
+    if len(actions) < 2 * (1 + 3 * actions.shape[1]):  # Effort alone would fit so few rewards.
         return True
+    effort = np.hstack([np.ones((len(actions), 1)), actions, abs(actions), actions**2])
     surprises = abs(rewards - effort @ np.linalg.lstsq(effort, rewards)[0])
     events = steps.terminal > 0
     events[taken] |= surprises > max(surprises.max() / 20, abs(rewards).max() * 1e-5)

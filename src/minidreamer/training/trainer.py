@@ -41,9 +41,9 @@ class Trainer:
         spec = self.interface.spec
         self.learner = make_learner(config, spec, config.training.device)
         self.step_bytes = step_bytes(config.replay, spec, self.learner.latent_size)
-        self._views = 1 + config.replay.mirror  # stored for each step
+        self.views = 1 + config.replay.mirror  # stored for each step
         self.replay_bytes = self._require_memory()
-        self.replay = Replay(config.replay, spec, self.learner.latent_size, len(envs) * self._views)
+        self.replay = Replay(config.replay, spec, self.learner.latent_size, len(envs) * self.views)
         self._rng = np.random.default_rng(config.training.seed)
         self.collector = Collector(envs, self.interface, config.env, self._rng)
         actor_seed = int(self._rng.integers(2**24))
@@ -61,11 +61,11 @@ class Trainer:
 
     @property
     def _agent_steps(self) -> int:
-        return self.replay.added // self._views
+        return self.replay.added // self.views
 
     def _require_memory(self) -> int:
         steps = None if self.config.data.path else self.config.training.steps
-        limit = (steps or math.inf) / self.config.env.action_repeat * self._views
+        limit = (steps or math.inf) / self.config.env.action_repeat * self.views
         needed = int(min(self.config.replay.capacity, limit)) * self.step_bytes
         free = psutil.virtual_memory().available
         if needed > free:
