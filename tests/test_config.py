@@ -60,7 +60,7 @@ def test_only_the_limits_given_apply(given, limits):
 
 def test_defaults_depend_on_the_action_space(tmp_path, monkeypatch):
     (tmp_path / "discrete.toml").write_text("replay.batch = 3")
-    monkeypatch.setattr(layers, "_PRESETS", tmp_path)
+    monkeypatch.setattr(layers, "PRESETS", tmp_path)
     assert api.configure("CartPole-v1").replay.batch == 3
     assert api.configure("CartPole-v1", settings={"replay.batch": 5}).replay.batch == 5
     assert api.configure("Pendulum-v1").replay == Config().replay
