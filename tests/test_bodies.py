@@ -8,11 +8,11 @@ import pytest
 import minidreamer
 from minidreamer import Tensor, UserError
 from minidreamer.config import EnvSettings
+from minidreamer.config.agent import WorldSettings
 from minidreamer.envs import make_env, rendering
 from minidreamer.envs.body import Body
 from minidreamer.envs.mirror import anatomy_of
 from minidreamer.envs.observations import Observations
-from minidreamer.settings import WorldSettings
 from minidreamer.world.limbs import LimbEncoder
 
 

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
+from minidreamer.common.spec import Spec, Steps
 from minidreamer.config import EnvSettings, ReplaySettings
 from minidreamer.envs import Collector, EnvFailure, Interface
 from minidreamer.replay import Replay
-from minidreamer.spec import Spec, Steps
 from toys import Cart, Faulty
 
 

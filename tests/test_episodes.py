@@ -14,9 +14,9 @@ from minidreamer import bench
 from minidreamer.agent import Learner
 from minidreamer.api import configure
 from minidreamer.autograd import Generator, Tensor
+from minidreamer.common.spec import Spec, Steps
 from minidreamer.config import ReplaySettings, nest, resolve
 from minidreamer.replay import Replay
-from minidreamer.spec import Spec, Steps
 from minidreamer.training.check import check
 from minidreamer.training.held_out import held_out_metrics
 from pictures import SMALL_IMAGES

@@ -4,7 +4,8 @@ import errno
 
 import pytest
 
-from minidreamer import UserError, credentials, files
+from minidreamer import UserError
+from minidreamer.common import credentials, files
 
 
 def fill(partial):

@@ -10,6 +10,7 @@ from minidreamer import UserError, bench, nn
 from minidreamer.agent import Learner
 from minidreamer.api import configure
 from minidreamer.autograd import Tensor
+from minidreamer.common.spec import Spec, Steps
 from minidreamer.compiler import jit
 from minidreamer.config import EnvSettings, ReplaySettings, preset_names, read_preset, resolve
 from minidreamer.envs import Interface, make_env
@@ -17,7 +18,6 @@ from minidreamer.envs.contract import interface_of
 from minidreamer.envs.observations import Observations, surveyed
 from minidreamer.envs.spaces import from_json, to_json
 from minidreamer.replay import Replay, step_bytes
-from minidreamer.spec import Spec, Steps
 from minidreamer.training import checkpoint
 from pictures import SMALL_IMAGES, Lamp, every_convolution, plain_convolution
 from toys import Sampled, train

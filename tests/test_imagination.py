@@ -12,8 +12,8 @@ from minidreamer.behavior.actor import Choice
 from minidreamer.behavior.dream import Dream
 from minidreamer.behavior.rolled import RolledStarts
 from minidreamer.bench import random_steps
+from minidreamer.common.spec import Spec, Steps
 from minidreamer.config import nest, resolve
-from minidreamer.spec import Spec, Steps
 from minidreamer.training.opening import open_trainer
 from minidreamer.training.search import has_signal
 from minidreamer.world.heads import StandardScale

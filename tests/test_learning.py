@@ -6,8 +6,8 @@ import pytest
 import minidreamer
 from minidreamer.agent import Learner
 from minidreamer.bench import random_steps
+from minidreamer.common.spec import Spec
 from minidreamer.config import read_preset, resolve
-from minidreamer.spec import Spec
 from minidreamer.training import checkpoint
 
 SMALL = {

@@ -8,9 +8,9 @@ import pytest
 from gymnasium import spaces
 
 import minidreamer
+from minidreamer.common.spec import Spec, Steps
 from minidreamer.config import ReplaySettings
 from minidreamer.replay import Replay
-from minidreamer.spec import Spec, Steps
 from toys import same_learner, train
 
 SETTINGS = {"length": 2, "batch": 3000, "novelty": 2, "boredom": 0.5}

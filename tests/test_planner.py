@@ -10,10 +10,10 @@ from minidreamer import UserError, nn
 from minidreamer.api import evaluate
 from minidreamer.autograd import Generator, Tensor, concat, full, grad, stack
 from minidreamer.behavior import plan
+from minidreamer.common.spec import Spec, Steps
 from minidreamer.compiler import jit
 from minidreamer.config import nest, resolve
-from minidreamer.settings import PlannerSettings, WorldSettings
-from minidreamer.spec import Spec, Steps
+from minidreamer.config.agent import PlannerSettings, WorldSettings
 from minidreamer.world import State, WorldModel
 from minidreamer.world.ensemble import Ensemble
 from minidreamer.world.heads import SparseReward

@@ -13,12 +13,12 @@ import tomli_w
 from PIL import Image, ImageSequence
 
 import minidreamer
+from minidreamer.common.files import report_folder
 from minidreamer.diagnostics import accuracy, comparison
 from minidreamer.diagnostics.curves import training
 from minidreamer.diagnostics.report import make_study
 from minidreamer.diagnostics.statistics import margin
 from minidreamer.envs import rendering
-from minidreamer.files import report_folder
 from pictures import SMALL_IMAGES
 from test_cli import call
 from toys import Cart, contents, train

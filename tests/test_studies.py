@@ -9,11 +9,11 @@ import pytest
 
 from minidreamer.agent import Learner
 from minidreamer.agent.foresight import Foresight
+from minidreamer.common.spec import Spec, Steps
 from minidreamer.config import nest, resolve
 from minidreamer.diagnostics import accuracy, learning
 from minidreamer.diagnostics.physics import physics
 from minidreamer.diagnostics.study import Study
-from minidreamer.spec import Spec, Steps
 from test_bodies import made, played
 from toys import TINY
 

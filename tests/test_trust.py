@@ -8,8 +8,9 @@ import pytest
 import tomli_w
 
 import minidreamer
-from minidreamer import UserError, api, credentials
+from minidreamer import UserError, api
 from minidreamer.cli import main
+from minidreamer.common import credentials
 from minidreamer.config import read_toml
 from toys import Cart, latest, train
 

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from minidreamer.errors import UserError
+from minidreamer.common.errors import UserError
 
 if TYPE_CHECKING:
     from minidreamer import nn as nn

@@ -6,15 +6,16 @@ from contextlib import AbstractContextManager, closing
 from pathlib import Path
 from typing import Any
 
-from minidreamer import credentials
+from minidreamer.common import credentials
+from minidreamer.common.errors import UserError, require_package
+from minidreamer.common.files import new_file
 from minidreamer.config import Config, Table, nest, preset_names, read_preset, read_toml, resolve
 from minidreamer.config.pace import for_many_steps, pace
 from minidreamer.data import write_episodes
 from minidreamer.envs import Env, EnvFactory, Interface, describe_target, make_env
 from minidreamer.envs.exits import exits_as_failures
 from minidreamer.envs.modules import module_folder
-from minidreamer.errors import UserError, require_package
-from minidreamer.files import new_file
+from minidreamer.envs.trust import is_trusted, require_trusted
 from minidreamer.trained import Agent
 from minidreamer.training.checkpoint import taking_in
 from minidreamer.training.choice import choose
@@ -25,7 +26,6 @@ from minidreamer.training.progress import say, track
 from minidreamer.training.recording import record
 from minidreamer.training.run import Run
 from minidreamer.training.trainer import make_learner
-from minidreamer.trust import is_trusted, require_trusted
 
 # Few episodes are soon overfitted, and those that judge it never enter the replay.
 _WITH_NO_SIMULATOR: Table = {"training": {"eval_every": 500}, "replay": {"held_out": 0}}

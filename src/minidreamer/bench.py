@@ -11,8 +11,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from minidreamer.errors import UserError
-from minidreamer.spec import Spec, Steps
+from minidreamer.common.errors import UserError
+from minidreamer.common.spec import Spec, Steps
 
 IMAGE = (64, 64, 3)
 MINIGRID = Spec(math.prod(IMAGE), 0, (7,), IMAGE)

@@ -10,11 +10,11 @@ from numpy.typing import ArrayLike
 from minidreamer import bench, nn
 from minidreamer.agent import Learner
 from minidreamer.autograd import Generator, Tensor, grad, maximum, where
+from minidreamer.common.errors import UserError
+from minidreamer.common.spec import Spec, Steps
 from minidreamer.compiler.jit import backend, jit
 from minidreamer.config import Table, nest, read_preset, resolve
-from minidreamer.errors import UserError
 from minidreamer.nn.convolutions import convolve, convolve_transposed
-from minidreamer.spec import Spec, Steps
 
 EXACT, TF32 = 1e-4, 1e-2  # tolerances without and with matrix products
 QUICK_LEARNER = {

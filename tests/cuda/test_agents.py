@@ -13,11 +13,11 @@ from minidreamer import bench, gpu_check
 from minidreamer.agent import Learner
 from minidreamer.autograd import Generator
 from minidreamer.behavior import plan
+from minidreamer.common.spec import Spec
 from minidreamer.compiler import jit
 from minidreamer.compiler.cuda import source
 from minidreamer.compiler.cuda.schedule import Schedule
 from minidreamer.config import merge, nest, preset_names, read_preset, resolve
-from minidreamer.spec import Spec
 
 SMALL = {
     "world.deter": 16,

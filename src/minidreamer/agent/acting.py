@@ -5,13 +5,13 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from minidreamer.agent import checkpoint
-from minidreamer.agent.checkpoint import Array
-from minidreamer.agent.networks import Networks
+from minidreamer.agent import arrays
+from minidreamer.agent.algorithm import Networks
+from minidreamer.agent.arrays import Array
 from minidreamer.autograd import Generator, Noise, Tensor, Variable
 from minidreamer.behavior import plan
 from minidreamer.compiler import Program, jit
-from minidreamer.settings import PlannerSettings
+from minidreamer.config.agent import PlannerSettings
 
 
 class Acting:
@@ -69,7 +69,7 @@ class Acting:
         self._generator.reseed(seed)
 
     def state(self) -> dict[str, Array]:
-        return checkpoint.save(self._variables)
+        return arrays.save(self._variables)
 
     def load(self, state: Mapping[str, Array]) -> None:
-        checkpoint.load(self._variables, state)
+        arrays.load(self._variables, state)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from minidreamer.agent.checkpoint import Array
+from minidreamer.agent.arrays import Array
 from minidreamer.agent.learner import Learner
 from minidreamer.autograd import Noise, Tensor
 from minidreamer.behavior import plan

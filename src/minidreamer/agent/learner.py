@@ -6,15 +6,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from minidreamer.agent import checkpoint, ranges
+from minidreamer.agent import arrays, ranges
 from minidreamer.agent.acting import Acting
-from minidreamer.agent.checkpoint import Array
-from minidreamer.agent.networks import Networks, Trainer
+from minidreamer.agent.algorithm import Networks, Update
+from minidreamer.agent.arrays import Array
 from minidreamer.autograd import Tensor, Variable, stack
 from minidreamer.behavior.critics import ActionCritic
+from minidreamer.common.spec import Spec, Steps
 from minidreamer.compiler import Program, jit
-from minidreamer.settings import BehaviorSettings, PlannerSettings, WorldSettings
-from minidreamer.spec import Spec, Steps
+from minidreamer.config.agent import BehaviorSettings, PlannerSettings, WorldSettings
 
 
 class Learner:
@@ -36,8 +36,8 @@ class Learner:
         self._metric_names: list[str] = []
 
     @functools.cached_property
-    def trainer(self) -> Trainer:
-        return Trainer(self.networks, self._seed)
+    def trainer(self) -> Update:
+        return Update(self.networks, self._seed)
 
     @property
     def parameter_count(self) -> int:
@@ -141,20 +141,18 @@ class Learner:
         return [x.numpy() for x in self._interpret(latent)]
 
     def weights(self) -> dict[str, Array]:
-        return checkpoint.save(self.networks.variables())
+        return arrays.save(self.networks.variables())
 
     def load_weights(self, weights: Mapping[str, Array]) -> None:
-        checkpoint.load(self.networks.variables(), weights)
+        arrays.load(self.networks.variables(), weights)
 
     def state(self) -> dict[str, Array]:
         """The weights, and all else that it takes to go on as if never stopped."""
-        return checkpoint.save(self._variables())
+        return arrays.save(self._variables())
 
     def load(self, state: Mapping[str, Array]) -> None:
         # Version 0.1.0 stored no range of rewards.
-        checkpoint.load(
-            self._variables(), {"trainer.rewards": self.trainer.rewards.numpy(), **state}
-        )
+        arrays.load(self._variables(), {"trainer.rewards": self.trainer.rewards.numpy(), **state})
 
     def _variables(self) -> dict[str, Variable]:
         training = {f"trainer.{name}": x for name, x in self.trainer.variables().items()}

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from minidreamer.agent.checkpoint import Array
+from minidreamer.agent.arrays import Array
 
 ANY = (-1e38, 1e38)
 # The n-th most extreme reward, and how many times as far out the most extreme is believed to be.

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from minidreamer.errors import UserError
+from minidreamer.common.errors import UserError
 
 INSTALL = "pip install '.[cuda]'"
 

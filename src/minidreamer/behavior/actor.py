@@ -9,9 +9,9 @@ import numpy as np
 
 from minidreamer import nn
 from minidreamer.autograd import Noise, Tensor, concat, maximum, stop_gradient
+from minidreamer.common.spec import Spec
+from minidreamer.config.agent import BehaviorSettings
 from minidreamer.nn.distributions import HALF_LOG_TAU
-from minidreamer.settings import BehaviorSettings
-from minidreamer.spec import Spec
 from minidreamer.world.rssm import RSSM
 
 

@@ -11,8 +11,8 @@ from minidreamer.behavior.critics import ActionCritic, StateCritic
 from minidreamer.behavior.dream import dream
 from minidreamer.behavior.returns import running_product
 from minidreamer.behavior.rolled import RolledStarts
-from minidreamer.settings import BehaviorSettings
-from minidreamer.spec import Spec, Steps
+from minidreamer.common.spec import Spec, Steps
+from minidreamer.config.agent import BehaviorSettings
 from minidreamer.world import WorldModel
 from minidreamer.world.rssm import RSSM
 

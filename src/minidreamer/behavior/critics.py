@@ -15,8 +15,8 @@ from minidreamer.behavior.returns import (
     replay_returns,
     running_product,
 )
-from minidreamer.settings import BehaviorSettings
-from minidreamer.spec import Steps
+from minidreamer.common.spec import Steps
+from minidreamer.config.agent import BehaviorSettings
 from minidreamer.world.rssm import RSSM
 
 

@@ -9,8 +9,8 @@ from minidreamer import nn
 from minidreamer.autograd import Noise, Tensor, concat, full, stack, where
 from minidreamer.behavior.actor_critic import ActorCritic
 from minidreamer.behavior.returns import mixed_return
-from minidreamer.settings import PlannerSettings
-from minidreamer.spec import Spec
+from minidreamer.common.spec import Spec
+from minidreamer.config.agent import PlannerSettings
 from minidreamer.world import WorldModel
 
 UNIMIX = 0.01  # keeps every choice possible in the next round

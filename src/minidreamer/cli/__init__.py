@@ -5,7 +5,7 @@ import sys
 import typer
 
 from minidreamer.cli import bench, exchange, results, training
-from minidreamer.errors import UserError
+from minidreamer.common.errors import UserError
 
 app = typer.Typer(
     help="Train an agent inside a learned model of its environment.",

@@ -7,7 +7,7 @@ from typer import Argument
 
 from minidreamer.cli.options import AsJson, Device
 from minidreamer.cli.text import number, table
-from minidreamer.errors import UserError
+from minidreamer.common.errors import UserError
 
 
 def bench(

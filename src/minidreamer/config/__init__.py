@@ -10,8 +10,9 @@ from minidreamer.config.layers import (
     read_toml,
     resolve,
 )
-from minidreamer.config.schema import Config, EnvSettings, ReplaySettings, TrainingSettings
+from minidreamer.config.schema import Config, ReplaySettings
 from minidreamer.config.stored import stored_config
+from minidreamer.config.training import EnvSettings, TrainingSettings
 from minidreamer.config.words import parse_assignments
 
 __all__ = [

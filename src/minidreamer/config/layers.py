@@ -12,9 +12,9 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from minidreamer.common.errors import UserError
 from minidreamer.config.schema import Config
 from minidreamer.config.words import parse_count
-from minidreamer.errors import UserError
 
 type Table = dict[str, Any]
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
-from minidreamer.errors import UserError
+from minidreamer.common.errors import UserError
 
 _COUNT = re.compile(r"(\d{1,3}(?:[,_]\d{3}){1,5}|\d{1,18}(?:\.\d+)?(?:[eE]\+?\d{1,2})?)([kKM]?)")
 _MULTIPLES = {"": 1, "k": 1000, "K": 1000, "M": 1_000_000}

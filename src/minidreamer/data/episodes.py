@@ -9,8 +9,8 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
+from minidreamer.common.errors import UserError
 from minidreamer.envs.spaces import LARGEST, Leaf, Space, assemble, is_text, leaves
-from minidreamer.errors import UserError
 
 _PIECE = 2**20  # entries of a column that are held at a time while it is written
 

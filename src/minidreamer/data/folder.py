@@ -12,10 +12,10 @@ from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile
 from numpy.lib import format as npy
 from numpy.lib.npyio import NpzFile
 
+from minidreamer.common.errors import UserError
+from minidreamer.common.files import new_file, require_empty, require_no_link
 from minidreamer.data.episodes import Column, Dataset, Episode, from_arrays, to_columns
 from minidreamer.envs.spaces import Space, from_json, to_json
-from minidreamer.errors import UserError
-from minidreamer.files import new_file, require_empty, require_no_link
 
 FORMAT = 1
 HEADER = "dataset.json"

@@ -4,10 +4,10 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from minidreamer.common.errors import UserError, require_package
 from minidreamer.data.episodes import Dataset, Episode, from_arrays
 from minidreamer.data.folder import HEADER, HELD_OUT, blaming, read_folder
 from minidreamer.envs.spaces import leaves
-from minidreamer.errors import UserError, require_package
 
 if TYPE_CHECKING:
     from minidreamer.trained import Agent

@@ -11,6 +11,7 @@ from matplotlib import font_manager
 from matplotlib.colors import to_rgb
 from PIL import Image, ImageDraw, ImageFont
 
+from minidreamer.common.spec import BRIGHTEST
 from minidreamer.diagnostics.accuracy import AHEAD
 from minidreamer.diagnostics.findings import MUTED, REAL, WORLDS, Panel, Series
 from minidreamer.diagnostics.plots import save_panels
@@ -18,7 +19,6 @@ from minidreamer.diagnostics.statistics import mean
 from minidreamer.diagnostics.study import Study
 from minidreamer.diagnostics.video import write_video
 from minidreamer.envs.rendering import NoGL, Studio
-from minidreamer.spec import BRIGHTEST
 
 _SIDE, _HEADER, _FOOTER, _GAP = 288, 30, 34, 4  # pixels
 _CONTEXT = 10  # real steps shown before a branch point

@@ -11,14 +11,14 @@ from matplotlib import colormaps
 from matplotlib.colors import to_hex
 from matplotlib.ticker import MaxNLocator
 
+from minidreamer.common.credentials import masked
+from minidreamer.common.errors import UserError
+from minidreamer.common.files import new_file
 from minidreamer.config import flatten
-from minidreamer.credentials import masked
 from minidreamer.diagnostics.curves import Rows, curve, read_rows
 from minidreamer.diagnostics.findings import Panel, Series, counted
 from minidreamer.diagnostics.plots import draw, figure
 from minidreamer.diagnostics.statistics import margin, mean
-from minidreamer.errors import UserError
-from minidreamer.files import new_file
 from minidreamer.training.progress import say
 from minidreamer.training.run import Run
 

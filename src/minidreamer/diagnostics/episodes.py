@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from gymnasium.wrappers import TimeLimit
 
+from minidreamer.common.errors import UserError
+from minidreamer.common.spec import Steps
 from minidreamer.data import Dataset, Episode, held_out_episodes
 from minidreamer.envs import Env
 from minidreamer.envs.body import Body
 from minidreamer.envs.spaces import Floats
-from minidreamer.errors import UserError
-from minidreamer.spec import Steps
 from minidreamer.trained import Agent
 from minidreamer.training.logged import as_steps, rows_of
 from minidreamer.training.recording import record

@@ -11,7 +11,8 @@ import jinja2
 import numpy as np
 
 from minidreamer.agent.foresight import Foresight
-from minidreamer.credentials import masked
+from minidreamer.common.credentials import masked
+from minidreamer.common.files import report_folder
 from minidreamer.data import VALIDATION
 from minidreamer.diagnostics import accuracy, learning
 from minidreamer.diagnostics.clips import write_pictures
@@ -20,7 +21,6 @@ from minidreamer.diagnostics.episodes import gather
 from minidreamer.diagnostics.physics import physics
 from minidreamer.diagnostics.plots import save_panels
 from minidreamer.diagnostics.study import Study, labels
-from minidreamer.files import report_folder
 from minidreamer.trained import Agent
 from minidreamer.training.progress import say
 from minidreamer.training.run import Run

@@ -7,10 +7,10 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from minidreamer.common.spec import Spec, Steps
 from minidreamer.envs.body import POSITIONS, Body
 from minidreamer.envs.observations import Observations
 from minidreamer.envs.spaces import Floats
-from minidreamer.spec import Spec, Steps
 
 HORIZON = 50
 _BRANCHES, _IMAGE_BRANCHES, _LEAST_BRANCHES = 256, 64, 32

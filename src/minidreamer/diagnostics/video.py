@@ -12,12 +12,12 @@ import gymnasium
 import numpy as np
 from PIL import Image
 
+from minidreamer.common.errors import UserError, require_package
+from minidreamer.common.files import new_file
 from minidreamer.data.packed import Packed
 from minidreamer.envs import Env, calls
 from minidreamer.envs.probing import simulator
 from minidreamer.envs.rendering import Studio
-from minidreamer.errors import UserError, require_package
-from minidreamer.files import new_file
 from minidreamer.trained import Agent
 from minidreamer.training.progress import say
 

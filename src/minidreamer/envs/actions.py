@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from minidreamer.common.errors import UserError
 from minidreamer.envs.spaces import Choices, Floats, Leaf, Space, all_finite, assemble, leaves
-from minidreamer.errors import UserError
 
 
 class Range:

@@ -9,9 +9,9 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from minidreamer.common.errors import UserError
 from minidreamer.envs.make import Env
 from minidreamer.envs.spaces import LARGEST
-from minidreamer.errors import UserError
 
 type Info = Mapping[str, Any]
 

@@ -8,13 +8,13 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from minidreamer.common.errors import UserError
+from minidreamer.common.spec import Steps
 from minidreamer.config import EnvSettings
 from minidreamer.envs import calls
 from minidreamer.envs.interface import Interface
 from minidreamer.envs.make import Env, EnvFailure
 from minidreamer.envs.spaces import Floats, all_finite
-from minidreamer.errors import UserError
-from minidreamer.spec import Steps
 
 # Lower seeds are left to evaluation, so that it never plays a training episode.
 TRAINING_SEEDS = (2**24, 2**31)
@@ -23,7 +23,7 @@ _LONGEST_REPLAYED = 5000
 
 
 @dataclass(slots=True)
-class Episode:
+class Play:
     seed: int = 0
     actions: int = 0  # agent steps
     length: int = 0  # simulator steps
@@ -52,14 +52,14 @@ class Collector:
         self, envs: list[Env], interface: Interface, settings: EnvSettings, rng: np.random.Generator
     ) -> None:
         self.steps = 0  # of the simulators
-        self.finished: deque[Episode] = deque(maxlen=10_000)
+        self.finished: deque[Play] = deque(maxlen=10_000)
         self.count = len(envs)
         self._envs = envs
         self._interface = interface
         self._repeat = settings.action_repeat
         self._reward_scale = 1 / self._repeat if settings.repeat_reward == "mean" else 1.0
         self._rng = rng
-        self._episodes = [Episode(ended=True) for _ in envs]
+        self._episodes = [Play(ended=True) for _ in envs]
         self._actions: deque[Floats] = deque(maxlen=_LONGEST_REPLAYED)
         self._readings = np.zeros((len(envs), interface.spec.readings), np.float32)
         self._lends = self._disturbed = False
@@ -87,7 +87,7 @@ class Collector:
                 episode = self._episodes[index]
                 if episode.ended:
                     seed = int(self._rng.integers(*TRAINING_SEEDS))
-                    episode = self._episodes[index] = Episode(seed)
+                    episode = self._episodes[index] = Play(seed)
                     observation, _ = calls.reset(env, seed)
                     action[index], first[index] = 0, 1
                 else:
@@ -104,14 +104,14 @@ class Collector:
         except Exception as error:
             episode = self._episodes[index]
             # This step is lost for every environment, so none can go on from where it is.
-            self._episodes = [Episode(ended=True) for _ in self._envs]
+            self._episodes = [Play(ended=True) for _ in self._envs]
             where = f"step {episode.length} of the episode with seed {episode.seed}"
             raise EnvFailure.raised(f"Environment {index} failed at {where}", error) from error
         self._actions.append(action)
         self._readings = readings
         return Steps(readings, action, reward, first, terminal)
 
-    def _act(self, env: Env, episode: Episode, command: Any) -> tuple[Any, float, bool]:
+    def _act(self, env: Env, episode: Play, command: Any) -> tuple[Any, float, bool]:
         """Repeat one action. Returns the last observation, the summed reward, and `terminated`."""
         paid = 0.0
         for _ in range(self._repeat):
@@ -136,7 +136,7 @@ class Collector:
     def load(self, arrays: dict[str, Floats], facts: dict[str, Any]) -> int:
         """Play each episode back to where it was. Returns how many must start afresh instead."""
         self.steps = facts["steps"]
-        self._episodes = [Episode(**each) for each in facts["episodes"]]
+        self._episodes = [Play(**each) for each in facts["episodes"]]
         self._actions.extend(arrays["actions"])
         self._readings = arrays["readings"]
         return self._restore()
@@ -153,10 +153,10 @@ class Collector:
                 raise EnvFailure.raised(what, error) from error
         return lost
 
-    def _play_back(self, index: int, saved: Episode) -> bool:
+    def _play_back(self, index: int, saved: Play) -> bool:
         if saved.actions > len(self._actions):
             return False
-        env, episode = self._envs[index], Episode(saved.seed)
+        env, episode = self._envs[index], Play(saved.seed)
         observation, _ = calls.reset(env, saved.seed)
         for action in list(self._actions)[len(self._actions) - saved.actions :]:
             command = self._interface.actions.decode(action[index : index + 1])[0]

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium.wrappers import NormalizeObservation, NormalizeReward
 
+from minidreamer.common.errors import UserError
 from minidreamer.config import EnvSettings
 from minidreamer.envs import calls
 from minidreamer.envs.actions import Actions
@@ -18,7 +19,6 @@ from minidreamer.envs.collector import TRAINING_SEEDS
 from minidreamer.envs.interface import Interface
 from minidreamer.envs.make import Env, EnvFactory, EnvFailure, make_env
 from minidreamer.envs.spaces import Floats
-from minidreamer.errors import UserError
 
 _SEED = TRAINING_SEEDS[0]
 _STEPS = 8  # of an episode that is compared with another

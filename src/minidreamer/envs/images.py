@@ -7,8 +7,8 @@ import numpy as np
 from gymnasium import spaces
 from PIL import Image
 
+from minidreamer.common.spec import BRIGHTEST
 from minidreamer.envs.spaces import Floats, Space, shaped
-from minidreamer.spec import BRIGHTEST
 
 _LEAST_SIDE = 32  # Smaller grids, such as MiniGrid's 7 x 7 codes, are readings.
 MIDDLE = BRIGHTEST / 2

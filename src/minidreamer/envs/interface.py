@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
+from minidreamer.common.errors import UserError
+from minidreamer.common.spec import Anatomy, Reflection, Spec
 from minidreamer.config import EnvSettings
 from minidreamer.envs.actions import Actions
 from minidreamer.envs.images import Contrast
@@ -11,8 +13,6 @@ from minidreamer.envs.make import Env
 from minidreamer.envs.observations import Observations, surveyed
 from minidreamer.envs.spaces import Space, from_json, to_json
 from minidreamer.envs.survey import Treatment
-from minidreamer.errors import UserError
-from minidreamer.spec import Anatomy, Reflection, Spec
 
 
 class Interface:

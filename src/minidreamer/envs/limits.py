@@ -2,8 +2,8 @@
 
 import math
 
-from minidreamer.errors import UserError
-from minidreamer.spec import Spec
+from minidreamer.common.errors import UserError
+from minidreamer.common.spec import Spec
 
 MOST_READINGS = 20_000  # other than pixels
 MOST_PIXELS = 256 * 256 * 4  # after resizing, over all channels

@@ -13,14 +13,14 @@ from typing import Any, Self
 
 import gymnasium
 
-from minidreamer import credentials
+from minidreamer.common import credentials
+from minidreamer.common.errors import UserError, require_package
 from minidreamer.config import EnvSettings
 from minidreamer.envs.images import is_image
 from minidreamer.envs.modules import module_folder
 from minidreamer.envs.renderers import after_earlier_renderers
 from minidreamer.envs.spaces import leaves
 from minidreamer.envs.suggestions import advice
-from minidreamer.errors import UserError, require_package
 
 type Env = gymnasium.Env[Any, Any]
 type EnvFactory = Callable[..., Env]

@@ -7,10 +7,10 @@ import mujoco
 import numpy as np
 from numpy.typing import NDArray
 
+from minidreamer.common.errors import UserError
+from minidreamer.common.spec import Anatomy, Reflection
 from minidreamer.envs.body import FREE, HINGE, POSITIONS, Body
 from minidreamer.envs.probing import PER_BODY, Source
-from minidreamer.errors import UserError
-from minidreamer.spec import Anatomy, Reflection
 
 _VECTOR = (1, -1, 1)
 _SPIN = (-1, 1, -1)  # A reflection keeps the sense of a rotation only about its own normal.

@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 
+from minidreamer.common.errors import UserError
 from minidreamer.envs.images import Contrast, Pixels, is_image
 from minidreamer.envs.limits import require_small
 from minidreamer.envs.spaces import (
@@ -22,7 +23,6 @@ from minidreamer.envs.spaces import (
     shaped,
 )
 from minidreamer.envs.survey import Survey, Treatment, by_declaration
-from minidreamer.errors import UserError
 
 
 class _Numbers:

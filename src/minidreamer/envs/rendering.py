@@ -12,8 +12,8 @@ import mujoco
 import numpy as np
 from numpy.typing import NDArray
 
+from minidreamer.common.errors import UserError
 from minidreamer.envs.body import FREE, HINGE, SLIDE, Doubles
-from minidreamer.errors import UserError
 
 type Frame = NDArray[np.uint8]  # [height, width, 3]
 

@@ -3,12 +3,12 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from minidreamer.common.spec import BRIGHTEST
 from minidreamer.envs.actions import Actions, Range
 from minidreamer.envs.images import MIDDLE, Pixels
 from minidreamer.envs.observations import Observations
 from minidreamer.envs.spaces import Choices, Leaf
 from minidreamer.onnx_export.printer import Printer
-from minidreamer.spec import BRIGHTEST
 
 
 def observation_inputs(onnx: Printer, observations: Observations) -> str:

@@ -12,8 +12,8 @@ from urllib.parse import urlsplit
 import ray
 from ray.exceptions import RayError, RayTaskError
 
-from minidreamer.errors import UserError
-from minidreamer.files import SCRATCH, replacing
+from minidreamer.common.errors import UserError
+from minidreamer.common.files import SCRATCH, replacing
 from minidreamer.sweeps import worker
 from minidreamer.training.run import LOCK, Run
 

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from minidreamer.common.credentials import masked
+from minidreamer.common.errors import UserError
 from minidreamer.config import Config, Table, parse_assignments, resolve
-from minidreamer.credentials import masked
-from minidreamer.errors import UserError
 from minidreamer.training.run import Run, changes
 
 _FREE_TO_CHANGE = re.compile(r"training\.(steps|minutes)|(env|data)\.path")

@@ -9,11 +9,11 @@ from threading import Event
 from typing import Any
 
 from minidreamer.api import configure
+from minidreamer.common.errors import UserError, require_package
+from minidreamer.common.files import require_no_link
 from minidreamer.compiler.cpu.pool import thread_count
 from minidreamer.config import Config, Table
 from minidreamer.envs import EnvFactory
-from minidreamer.errors import UserError, require_package
-from minidreamer.files import require_no_link
 from minidreamer.sweeps import worker
 from minidreamer.sweeps.grid import is_finished, lay_out
 from minidreamer.training.progress import say

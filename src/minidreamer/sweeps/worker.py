@@ -46,7 +46,7 @@ def _stop_with_the_caller() -> None:
 
 if __name__ == "__main__":
     from minidreamer.api import resume
-    from minidreamer.errors import UserError
+    from minidreamer.common.errors import UserError
 
     threading.Thread(target=_stop_with_the_caller, daemon=True).start()
     try:

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
-from minidreamer.errors import UserError
-from minidreamer.files import replacing
+from minidreamer.common.errors import UserError
+from minidreamer.common.files import replacing
 
 FORMAT = "1"
 

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
+from minidreamer.common.errors import UserError
 from minidreamer.config import Config
-from minidreamer.errors import UserError
 from minidreamer.training.checkpoint import Checkpoint, Unreadable, is_weight
 from minidreamer.training.limits import is_judged
 from minidreamer.training.run import Run

@@ -6,9 +6,9 @@ from collections import defaultdict
 import numpy as np
 
 from minidreamer.agent import Learner
+from minidreamer.common.spec import BRIGHTEST, Spec, Steps
 from minidreamer.envs.spaces import Floats
 from minidreamer.replay import Replay
-from minidreamer.spec import BRIGHTEST, Spec, Steps
 
 EPISODES = 16  # the latest of those that are held out
 HORIZONS = (0, 1, 5, 10)  # At 0 the model has seen the step itself.

@@ -6,13 +6,13 @@ from contextlib import ExitStack, contextmanager
 
 import numpy as np
 
+from minidreamer.common.errors import UserError
+from minidreamer.common.files import new_folder
+from minidreamer.common.spec import BRIGHTEST, Steps
 from minidreamer.config import Config
 from minidreamer.data import HELD_OUT, VALIDATION, Dataset, Episode, read_episodes, write_episodes
 from minidreamer.envs import EnvFactory, Interface
 from minidreamer.envs.spaces import Floats
-from minidreamer.errors import UserError
-from minidreamer.files import new_folder
-from minidreamer.spec import BRIGHTEST, Steps
 from minidreamer.trained import Agent
 from minidreamer.training.checkpoint import Checkpoint
 from minidreamer.training.loop import Loop

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from rich.filesize import decimal
 
+from minidreamer.common.errors import UserError
 from minidreamer.envs import EnvFailure
 from minidreamer.envs.exits import exits_as_failures
-from minidreamer.errors import UserError
 from minidreamer.trained import Policy
 from minidreamer.training import checkpoint
 from minidreamer.training.checkpoint import Arrays, Checkpoint

@@ -8,7 +8,7 @@ from rich import progress
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
-from minidreamer.credentials import masked
+from minidreamer.common.credentials import masked
 
 _console = Console(stderr=True, highlight=False, markup=False, soft_wrap=True)
 

@@ -14,16 +14,16 @@ from typing import Any, Self
 import tomli_w
 from filelock import FileLock, Timeout
 
-from minidreamer import credentials, files
+from minidreamer.common import credentials, files
+from minidreamer.common.errors import UserError
 from minidreamer.config import Config, Table, flatten, read_toml, stored_config
 from minidreamer.envs import Interface
-from minidreamer.errors import UserError
+from minidreamer.envs.trust import note_as_own
 from minidreamer.replay import Replay
 from minidreamer.training import checkpoint
 from minidreamer.training.checkpoint import Checkpoint, Unreadable
 from minidreamer.training.limits import is_judged, reached_limit
 from minidreamer.training.progress import say
-from minidreamer.trust import note_as_own
 
 _PRETRAINED = Path(__file__).parent.parent / "pretrained"
 LOCK = "run.lock"

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from minidreamer.agent.ranges import believed
+from minidreamer.common.spec import Steps
 from minidreamer.envs import Interface
 from minidreamer.envs.spaces import Floats
-from minidreamer.spec import Steps
 
 LONGEST_HOLD = 30  # agent steps
 BOLDNESS = 3  # Two held actions in three lie at a bound.

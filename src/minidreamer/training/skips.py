@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from minidreamer.errors import UserError
+from minidreamer.common.errors import UserError
 
 _WINDOW = 100  # updates that are counted together
 _LEAST = 10  # A shorter end of a run says too little by itself.

@@ -9,13 +9,13 @@ import psutil
 from rich.filesize import decimal
 
 from minidreamer.agent import Learner
+from minidreamer.common.errors import UserError
+from minidreamer.common.spec import Spec, Steps
 from minidreamer.compiler import DeviceError
 from minidreamer.config import Config
 from minidreamer.envs import Collector, Env, Interface
 from minidreamer.envs.spaces import Floats
-from minidreamer.errors import UserError
 from minidreamer.replay import Replay, step_bytes
-from minidreamer.spec import Spec, Steps
 from minidreamer.training.checkpoint import Checkpoint
 from minidreamer.training.search import Search
 

@@ -4,8 +4,8 @@ import numpy as np
 
 from minidreamer import nn
 from minidreamer.autograd import Tensor, concat
+from minidreamer.config.agent import WorldSettings
 from minidreamer.nn.layers import gated_update
-from minidreamer.settings import WorldSettings
 
 NORMS = {"rms": nn.RMSNorm, "layer": nn.LayerNorm}
 

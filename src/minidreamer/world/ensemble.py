@@ -4,7 +4,7 @@ import numpy as np
 
 from minidreamer import nn
 from minidreamer.autograd import Tensor, stop_gradient
-from minidreamer.settings import WorldSettings
+from minidreamer.config.agent import WorldSettings
 from minidreamer.world.heads import StandardScale
 from minidreamer.world.rssm import State
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from minidreamer import nn
 from minidreamer.autograd import Tensor, full
-from minidreamer.settings import WorldSettings
+from minidreamer.config.agent import WorldSettings
 from minidreamer.world.cores import NORMS
 
 LINEAR_SCORE = 8  # standard deviations

@@ -7,8 +7,8 @@ import numpy as np
 
 from minidreamer import nn
 from minidreamer.autograd import Tensor
-from minidreamer.settings import WorldSettings
-from minidreamer.spec import BRIGHTEST
+from minidreamer.common.spec import BRIGHTEST
+from minidreamer.config.agent import WorldSettings
 from minidreamer.world.cores import NORMS
 
 type Shape = tuple[int, ...]

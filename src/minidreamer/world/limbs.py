@@ -4,8 +4,8 @@ import numpy as np
 
 from minidreamer import nn
 from minidreamer.autograd import Tensor, concat
-from minidreamer.settings import WorldSettings
-from minidreamer.spec import Anatomy
+from minidreamer.common.spec import Anatomy
+from minidreamer.config.agent import WorldSettings
 from minidreamer.world.cores import NORMS
 
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from minidreamer import nn
 from minidreamer.autograd import Noise, Tensor, concat, full, stack
-from minidreamer.errors import UserError
-from minidreamer.settings import WorldSettings
-from minidreamer.spec import Spec, Steps
+from minidreamer.common.errors import UserError
+from minidreamer.common.spec import Spec, Steps
+from minidreamer.config.agent import WorldSettings
 from minidreamer.world.cores import NORMS
 from minidreamer.world.ensemble import Ensemble
 from minidreamer.world.heads import REWARDS, ScalarReward, StandardScale, SymlogScale, head

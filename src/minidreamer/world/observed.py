@@ -17,8 +17,8 @@ from minidreamer.autograd import (
     stop_gradient,
 )
 from minidreamer.autograd.functions import pad
-from minidreamer.settings import WorldSettings
-from minidreamer.spec import Steps
+from minidreamer.common.spec import Steps
+from minidreamer.config.agent import WorldSettings
 from minidreamer.world.cores import NORMS
 from minidreamer.world.heads import StandardScale
 from minidreamer.world.rssm import RSSM, State, draw

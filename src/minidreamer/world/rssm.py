@@ -8,8 +8,8 @@ import numpy as np
 
 from minidreamer import nn
 from minidreamer.autograd import Noise, Tensor, concat, maximum, stack, stop_gradient, where
-from minidreamer.settings import WorldSettings
-from minidreamer.spec import Steps
+from minidreamer.common.spec import Steps
+from minidreamer.config.agent import WorldSettings
 from minidreamer.world.cores import NORMS, BlockCore, GRUCore
 
 

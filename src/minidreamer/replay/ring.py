@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from minidreamer.common.errors import UserError
+from minidreamer.common.spec import Spec, Steps
 from minidreamer.config import ReplaySettings
-from minidreamer.errors import UserError
-from minidreamer.novelty import MEMORY, Novelty
-from minidreamer.spec import Spec, Steps
+from minidreamer.replay.novelty import MEMORY, Novelty
 
 type Floats = NDArray[np.float32]
 type Integers = NDArray[np.int64]

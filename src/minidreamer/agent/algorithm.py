@@ -6,8 +6,8 @@ from minidreamer import nn
 from minidreamer.agent import ranges
 from minidreamer.autograd import Generator, Noise, Tensor, Variable, grad, maximum, stack, where
 from minidreamer.behavior import ActorCritic
-from minidreamer.settings import BehaviorSettings, OptimizerSettings, WorldSettings
-from minidreamer.spec import Spec, Steps
+from minidreamer.common.spec import Spec, Steps
+from minidreamer.config.agent import BehaviorSettings, OptimizerSettings, WorldSettings
 from minidreamer.world import WorldModel
 from minidreamer.world.observed import SeveralPriors
 
@@ -37,7 +37,7 @@ class Networks(nn.Module):
         return world.decode(latent), world.reward(latent), world.continues(latent).clip(0, 1)
 
 
-class Trainer(nn.Module):
+class Update(nn.Module):
     """All that only training needs."""
 
     def __init__(self, networks: Networks, seed: int) -> None:

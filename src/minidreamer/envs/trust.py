@@ -11,9 +11,9 @@ from pathlib import Path
 
 import platformdirs
 
+from minidreamer.common.errors import UserError
 from minidreamer.config import EnvSettings, flatten
 from minidreamer.envs.modules import installed_in, module_folder
-from minidreamer.errors import UserError
 
 _IMPORTABLE = {".py", ".pyc", ".pyd", ".so"}
 

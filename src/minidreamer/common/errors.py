@@ -4,7 +4,7 @@ import re
 import sys
 from importlib.util import find_spec
 
-from minidreamer.credentials import masked
+from minidreamer.common.credentials import masked
 
 # The extra that installs each optional package.
 _EXTRAS = {

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from minidreamer.errors import UserError
+from minidreamer.common.errors import UserError
 
 SCRATCH = ".partial"  # how the name of a scratch folder starts
 _MANIFEST = ".written"  # names the files of a report, which the next may replace
