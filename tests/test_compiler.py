@@ -57,6 +57,8 @@ def test_other_machines(setting):
         (16, 8, 256, 160),
         (9, 1, 600, 512),
         (40, 1, 5000, 24),
+        (23, 2, 330, 40),
+        (7, 1, 5, 19),
     ],
 )
 @pytest.mark.parametrize("transposed", [False, True])

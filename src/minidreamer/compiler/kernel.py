@@ -95,8 +95,12 @@ class Pass(NamedTuple):
     kept: list[int]  # values that an earlier pass left for this one
 
 
-def passes(kernel: Kernel, keep_up_to: int) -> list[Pass]:
-    """Order the code into sweeps. Rows up to `keep_up_to` wide keep costly values between them."""
+def passes(kernel: Kernel, keep_up_to: int, longest_repeat: float = math.inf) -> list[Pass]:
+    """Order the code into sweeps.
+
+    Rows up to `keep_up_to` wide keep a value between them if it is costly, or if it ends a chain
+    of more than `longest_repeat` instructions.
+    """
     code = kernel.code
     depths: list[int] = []  # the reductions that must end before each instruction can run
     sinks = defaultdict(list)
@@ -106,6 +110,10 @@ def passes(kernel: Kernel, keep_up_to: int) -> list[Pass]:
             sinks[depths[-1], width].append(index)
     per_row = {i for i, x in enumerate(code) if x.width == 1 or x.op in REDUCTIONS}
     waiting = [i for i in sorted(per_row) if code[i].op != "store" and code[i].op not in REDUCTIONS]
+    chains: list[int] = []
+    for index, (_, args, _, _) in enumerate(code):
+        chains.append(0 if index in per_row else max((chains[a] + 1 for a in args), default=0))
+    dear = {i for i, x in enumerate(code) if x.op in COSTLY or chains[i] > longest_repeat}
     computed: set[int] = set()
     result = []
     for (depth, width), group in sorted(sinks.items()):
@@ -113,7 +121,7 @@ def passes(kernel: Kernel, keep_up_to: int) -> list[Pass]:
         for index in reversed(range(len(code))):
             if index not in needed or index in per_row:
                 continue
-            if index in computed and code[index].op in COSTLY and width <= keep_up_to:
+            if index in computed and index in dear and width <= keep_up_to:
                 kept.append(index)
             else:
                 body.append(index)

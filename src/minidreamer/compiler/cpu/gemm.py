@@ -4,7 +4,11 @@ They are generated, not sent to BLAS, so that the pool's threads can run them on
 between two row kernels, with weights that were packed once for the whole update.
 
 A tile of up to six rows by two vectors of C stays in registers while it runs down A and a *panel*
-of B: two vectors of columns, either packed side by side or read where they lie.
+of B: two vectors of columns, either packed side by side or read where they lie. If one vector
+of columns is left over it joins the last panel, in tiles of four rows by three.
+
+Loads are whole vectors, as masked ones are slow or missing on many processors. So every operand
+needs a vector of readable memory after it. What the spare lanes hold is never stored.
 """
 
 import functools
@@ -12,7 +16,8 @@ from typing import NamedTuple
 
 from minidreamer.compiler.cpu.assembly import Cell, Function, Value, vector
 
-TILE_ROWS = 6
+TILE_SUMS = 12  # vectors, of 16 registers
+TILE_ROWS = TILE_SUMS // 2
 BLOCK_ROWS = 144  # with BLOCK_DEPTH, a block of A that fits the second-level cache
 BLOCK_DEPTH = 320  # a piece of a panel that fits the first
 PATCH_DEPTH = 128  # leaves room there for gathering patches
@@ -57,12 +62,10 @@ class Patches[Word](NamedTuple):
 
 @functools.cache
 def print_gemm(transposed: bool, lanes: int, from_images: bool = False) -> str:
-    # A whole panel, then the last panel when it is two vectors wide, and when it is one.
-    shapes = [(2, False), (2, True), (1, True)]
     tiles = [
-        _tiles(rows, vectors, masked, transposed, lanes)
-        for vectors, masked in shapes
-        for rows in range(1, TILE_ROWS + 1)
+        _tiles(rows, vectors, transposed, lanes)
+        for vectors in (1, 2, 3)
+        for rows in range(1, min(TILE_ROWS, TILE_SUMS // vectors) + 1)
     ]
     names = ", ".join(f"ptr @{tile.name}" for tile in tiles)
     table = f"@entry_table = private constant [{len(tiles)} x ptr] [{names}]\n"
@@ -89,23 +92,29 @@ def _blocks(transposed: bool, lanes: int, from_images: bool) -> Function:
         elif transposed:
             a = _gather_block(a, x.a_major, rows, depth, lanes)
         b_block = x.b.offset(g * x.b_group + k * x.b_depth)
-        tiles = (rows + (TILE_ROWS - 1)) // TILE_ROWS
-        short = rows // tiles  # the rows are shared out evenly, as very low tiles are slow
-        tall = rows - short * tiles
-        runs = [(tiles - tall, short, f.integer(0)), (tall, short + 1, (tiles - tall) * short)]
-        with f.range(0, x.columns, panel) as n:
+        two_wide, three_wide = _share_rows(rows, TILE_ROWS), _share_rows(rows, TILE_SUMS // 3)
+        with f.range(0, (x.columns - lanes).at_least(1), panel) as n:
             b, columns = b_block.offset(n // panel * x.b_panel), x.columns - n
+            vectors = (columns > 3 * lanes).select(f.integer(2), (columns + (lanes - 1)) // lanes)
             upcoming = (columns > panel).select(
                 b.offset(x.b_panel), b_block.offset(depth * x.b_depth)
             )
-            shape = sum((columns < edge).cast("zext", "i64") for edge in (panel, lanes + 1))
-            for count, height, row in runs:
+            for runs in zip(two_wide, three_wide, strict=True):
+                count, height, row = map(vectors.unequal(3).select, *runs, strict=True)
                 with f.when(count > 0):
-                    callee = table.word(shape * TILE_ROWS + height - 1, "ptr")
+                    callee = table.word((vectors - 1) * TILE_ROWS + height - 1, "ptr")
                     c = x.c.offset(g * x.c_group + (m + row) * x.c_row + n)
-                    sizes = (count, depth, columns, x.a_major, x.b_depth, x.c_row, k)
+                    sizes = (count, depth, columns, x.a_major, x.b_depth, x.b_panel, x.c_row, k)
                     f.call("void", callee.name, a.offset(row * a_row), b, c, upcoming, *sizes)
     return f
+
+
+def _share_rows(rows: Value, most: int) -> list[tuple[Value, Value, Value]]:
+    """Two runs of tiles, as (count, height, first row). They are even, as low tiles are slow."""
+    tiles = (rows + (most - 1)) // most
+    short = rows // tiles
+    tall = rows - short * tiles
+    return [(tiles - tall, short, rows.like(0)), (tall, short + 1, (tiles - tall) * short)]
 
 
 def _gather_block(a: Value, stride: Value, rows: Value, depth: Value, lanes: int) -> Value:
@@ -115,7 +124,7 @@ def _gather_block(a: Value, stride: Value, rows: Value, depth: Value, lanes: int
     with f.range(0, depth) as k, f.range(0, rows, lanes) as m:
         source = a.offset(k * stride + m)
         _prefetch(source.offset(stride * 12))
-        block.offset(k * BLOCK_ROWS + m).store(_load_first(source, rows - m, lanes))
+        block.offset(k * BLOCK_ROWS + m).store(source.load(vector(lanes)))
     return block
 
 
@@ -137,7 +146,7 @@ def _gather_patches(
                 pointer = source.get().offset(m - start)
                 _prefetch(pointer.offset(x.a_major))
                 # Spare lanes are overwritten by the next run or the next patch.
-                block.offset(k * BLOCK_ROWS + m).store(_load_first(pointer, stop - m, lanes))
+                block.offset(k * BLOCK_ROWS + m).store(pointer.load(vector(lanes)))
             source.set(source.get().offset(p.run_stride))
         column.set(column.get() + 1)
         with f.when(column.get().equal(p.width)):
@@ -149,17 +158,6 @@ def _gather_patches(
     return block
 
 
-def _load_first(pointer: Value, count: Value, lanes: int) -> Value:
-    f, kind = pointer.function, vector(lanes)
-    return f.call(kind, "@llvm.masked.load", pointer, _first(count, lanes), f.constant(kind, 0))
-
-
-def _first(count: Value, lanes: int) -> Value:
-    """A mask of the first `count` lanes."""
-    limit = count.cast("trunc", "i32").splat(lanes)
-    return count.function.constants("i32", range(lanes)) < limit
-
-
 def _prefetch(pointer: Value) -> None:
     pointer.function.call("void", "@llvm.prefetch", pointer, "i32 0", "i32 2", "i32 1")
 
@@ -169,28 +167,17 @@ def _even_part(total: Value, most: int) -> Value:
     return (total + parts - 1) // parts
 
 
-def _tiles(rows: int, vectors: int, masked: bool, transposed: bool, lanes: int) -> Function:
+def _tiles(rows: int, vectors: int, transposed: bool, lanes: int) -> Function:
     """Run `count` tiles, one under the other, over one piece of a panel."""
-    f = Function(f"entry_{rows}x{vectors}{'m' * masked}", *["ptr"] * 4, *["i64"] * 7)
-    a, b, c, upcoming, count, depth, columns, a_major, b_depth, c_row, done = f.parameters
+    f = Function(f"entry_{rows}x{vectors}", *["ptr"] * 4, *["i64"] * 8)
+    a, b, c, upcoming, count, depth, columns, a_major, b_depth, b_panel, c_row, done = f.parameters
     a_row, a_depth = (1, BLOCK_ROWS) if transposed else (a_major, 1)
-    kind, mask = vector(lanes), _first(columns - (vectors - 1) * lanes, lanes)
-
-    def load(row: Value, v: int) -> Value:
-        pointer = row.offset(v * lanes)
-        if masked and v == vectors - 1:
-            return f.call(kind, "@llvm.masked.load", pointer, mask, f.constant(kind, 0))
-        return pointer.load(kind)
-
-    def store(row: Value, v: int, value: Value) -> None:
-        if masked and v == vectors - 1:
-            f.call("void", "@llvm.masked.store", value, row.offset(v * lanes), mask)
-        else:
-            row.offset(v * lanes).store(value)
+    kind, last = vector(lanes), columns - (vectors - 1) * lanes
+    b_offsets = [f.integer(0), f.integer(lanes), b_panel][:vectors]
 
     def multiply(a_at: Cell, b_at: Cell, sums: list[list[Cell]], steps: int) -> None:
         for step in range(steps):
-            factors = [load(b_at.get(), v) for v in range(vectors)]
+            factors = [b_at.get().offset(x).load(kind) for x in b_offsets]
             for row, row_sums in enumerate(sums):
                 scalar = a_at.get().offset(a_row * row + a_depth * step).load("float").splat(lanes)
                 for total, factor in zip(row_sums, factors, strict=True):
@@ -210,11 +197,21 @@ def _tiles(rows: int, vectors: int, masked: bool, transposed: bool, lanes: int) 
             multiply(a_at, b_at, sums, UNROLL)
         with f.range(0, depth & (UNROLL - 1)):
             multiply(a_at, b_at, sums, 1)
+        places = [
+            (output.offset(v * lanes), row_sums[v])
+            for v in range(vectors)
+            for output, row_sums in zip(outputs, sums, strict=True)
+        ]
         with f.when(done > 0):
-            for output, row_sums in zip(outputs, sums, strict=True):
-                for v, total in enumerate(row_sums):
-                    total.set(total.get() + load(output, v))
-        for output, row_sums in zip(outputs, sums, strict=True):
-            for v, total in enumerate(row_sums):
-                store(output, v, total.get())
+            for place, total in places:
+                total.set(total.get() + place.load(kind))
+        for place, total in places[:-rows]:
+            place.store(total.get())
+        with f.when(last > lanes - 1):
+            for place, total in places[-rows:]:
+                place.store(total.get())
+        with f.when(last < lanes):
+            mask = f.constants("i32", range(lanes)) < last.cast("trunc", "i32").splat(lanes)
+            for place, total in places[-rows:]:
+                f.call("void", "@llvm.masked.store", total.get(), place, mask)
     return f

@@ -9,7 +9,7 @@ from minidreamer.compiler.cpu.assembly import Value
 
 LN2_HIGH = 355 / 512  # few enough bits that its product with an exponent is exact
 LN2_LOW = math.log(2) - LN2_HIGH
-ROUNDER = 1.5 * 2**23  # adding it leaves the nearest whole number in a float's low bits
+ROUNDER = 1.5 * 2**23 + 127  # adding it leaves the nearest biased exponent in a float's low bits
 ONE_BITS, SQRT_HALF_BITS = 0x3F800000, 0x3F3504F3
 
 
@@ -20,14 +20,29 @@ def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:
     return total
 
 
-def exp(x: Value) -> Value:
-    """2^n * e^r with |r| <= ln(2) / 2. The clamp makes n run out at exactly 0 and infinity."""
-    x = x.at_least(-88).at_most(89)
-    shifted = x * (1 / math.log(2)) + ROUNDER
+def _split(x: Value, sign: int = 1) -> tuple[Value, Value]:
+    """(2^n, r) such that e^(sign x) = 2^n e^(sign r), with |r| <= ln(2) / 2.
+
+    The clamp makes 2^n run out at exactly 0 and infinity.
+    """
+    low, high = sorted((-88 * sign, 89 * sign))
+    x = x.at_least(low).at_most(high)
+    shifted = x * (sign / math.log(2)) + ROUNDER
     n = shifted - ROUNDER
-    r = x - n * LN2_HIGH - n * LN2_LOW
-    power = ((shifted.cast("bitcast", "i32") << 23) + ONE_BITS).cast("bitcast", "float")
+    power = (shifted.cast("bitcast", "i32") << 23).cast("bitcast", "float")
+    return power, x - n * (sign * LN2_HIGH) - n * (sign * LN2_LOW)
+
+
+def exp(x: Value) -> Value:
+    power, r = _split(x)
     return _polynomial(r, [1 / math.factorial(k) for k in range(7)]) * power
+
+
+def sigmoid(x: Value) -> Value:
+    """e^-r = (q - r) / (q + r) for q = r coth(r / 2), and that division joins the sigmoid's own."""
+    power, r = _split(x, -1)
+    q = _polynomial(r * r, [2, 1 / 6, -1 / 360])
+    return (q + r) / ((q - r) * power + (q + r))
 
 
 def log(x: Value) -> Value:
@@ -78,7 +93,7 @@ ELEMENTWISE: dict[str, Callable[..., Value]] = {
     "log": log,
     "sqrt": lambda x: x.function.call(x.type, "@llvm.sqrt", x),
     "tanh": tanh,
-    "sigmoid": lambda x: 1 / (1 + exp(_negate(x))),
+    "sigmoid": sigmoid,
     "less": lambda x, y: (x < y).select(x.like(1), 0),
     "equal": lambda x, y: x.equal(y).select(x.like(1), 0),
     "maximum": maximum,

@@ -2,6 +2,7 @@
 
 import itertools
 import operator
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,6 +21,8 @@ from minidreamer.compiler.views import View
 POOLED_CYCLES = 300_000  # a smaller program is over before another thread could help
 FLOAT = 4  # bytes
 
+_rehoused = weakref.WeakValueDictionary[int, NDArray[np.float32]]()  # by id
+
 
 class CpuProgram(Program):
     def __init__(self, plan: Plan) -> None:
@@ -32,7 +35,8 @@ class CpuProgram(Program):
         pinned = dict.fromkeys([*constants, *[view.buffer for view in plan.inputs + plan.outputs]])
         self.schedule = schedule(calls, pinned, threads)
 
-        self._arena = _aligned(self.schedule.arena_size)
+        # One block, since NumPy asks for huge pages only for large ones.
+        self._arena = _aligned(self.schedule.arena_size + threads * self.schedule.scratch_size)
         self._base = self._arena.ctypes.data
         for buffer in constants:
             start = self.schedule.offsets[buffer]
@@ -43,7 +47,7 @@ class CpuProgram(Program):
         self._addresses = {variable: _address(variable) for variable in variables}
 
         words, tasks = self._tables()
-        scratch = _aligned(threads * self.schedule.scratch_size).reshape(threads, -1)
+        scratch = self._arena[self.schedule.arena_size :].reshape(threads, -1)
         self._job = Job(tasks, scratch, (words, self._arena, variables))
         self._block = self._job.control_block()
         self._run_solo = None if pooled else solo_runner(self._job)
@@ -112,7 +116,8 @@ class CpuProgram(Program):
 
 
 def _aligned(size: int) -> NDArray[np.float32]:
-    room = np.zeros(size + ALIGNMENT, np.float32)
+    """Zeros that start on a cache line, with room after them for a product to read on into."""
+    room = np.zeros(size + 2 * ALIGNMENT, np.float32)
     start = -room.ctypes.data // FLOAT % ALIGNMENT
     return room[start : start + size]
 
@@ -120,4 +125,8 @@ def _aligned(size: int) -> NDArray[np.float32]:
 def _address(variable: Variable) -> int:
     if not isinstance(variable.storage, np.ndarray) or variable.storage.dtype != np.float32:
         raise TypeError("A function compiled for the CPU takes float32 variables on the CPU.")
+    if id(variable.storage) not in _rehoused:
+        room = _aligned(variable.size).reshape(variable.shape)
+        room[...] = variable.storage
+        variable.storage = _rehoused[id(room)] = room
     return variable.storage.ctypes.data

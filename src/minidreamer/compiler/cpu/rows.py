@@ -2,16 +2,22 @@
 
 A vector's lanes cover a small block of rows by columns: one row when rows are long, and several
 when they are short or when neighbouring rows, not columns, lie side by side in memory.
+
+Each sweep runs over a *batch* of blocks before the next begins. So a row's slow steps between two
+sweeps, such as a square root, take one vector for the whole batch, and hold nothing up.
 """
 
 import functools
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
 from minidreamer.compiler.cpu.assembly import Cell, Function, Value, vector
 from minidreamer.compiler.cpu.maths import ELEMENTWISE, REDUCERS
 from minidreamer.compiler.kernel import COSTLY, Kernel, Pass, passes
 
 WIDEST_KEPT_ROW = 4096  # kept values live on the stack
+LONGEST_REPEAT = 3  # instructions; a longer chain is kept from sweep to sweep
+BATCH_NUMBERS = 1024  # about, of each operand, so that a batch stays in the first-level cache
 
 
 @functools.cache
@@ -21,98 +27,172 @@ def print_kernel(kernel: Kernel, lanes: int) -> str:
     sizes: list[Value | int] = [words.word(0), *kernel.inner_rows]
     pointers = [words.word(1 + slot, "ptr") for slot in range(len(kernel.strides))]
     columns, row_blocks = _block_shapes(kernel, lanes)
-    sweeps = passes(kernel, WIDEST_KEPT_ROW)
-
-    def advance(pointers: list[Value], axis: int, index: Value) -> list[Value]:
-        moves = zip(pointers, kernel.strides, strict=True)
-        return [p.offset(index * s[axis]) if s[axis] else p for p, s in moves]
+    sweeps = passes(kernel, WIDEST_KEPT_ROW, LONGEST_REPEAT)
+    fitting = 1 << (BATCH_NUMBERS // _widest(kernel)).bit_length()
+    batch_rows = min(lanes, fitting) if len(sweeps) > 1 else 1
 
     # Read before the loops, since LLVM cannot know that no store will change them.
     scalars = {s: p.load("float") for s, p in enumerate(pointers) if not any(kernel.strides[s])}
     with ExitStack() as outer_loops:
         for axis, size in enumerate(sizes[:-1]):
-            pointers = advance(pointers, axis, outer_loops.enter_context(function.range(0, size)))
+            index = outer_loops.enter_context(function.range(0, size))
+            pointers = _advance(kernel, pointers, axis, index)
         start: Value | int = 0
         for rows in row_blocks:
             stop = sizes[-1] // rows * rows
+            blocks = max(1, batch_rows // rows) if rows == row_blocks[0] else 1
             if stop != start:
-                with function.range(start, stop, rows) as row:
-                    block = _Block(kernel, advance(pointers, -2, row), scalars, rows, columns)
-                    block.run(sweeps)
+                with function.range(start, stop, blocks * rows) as row:
+                    first = _advance(kernel, pointers, -2, row)
+                    batch = _Batch(kernel, first, scalars, blocks, rows, columns)
+                    batch.run(sweeps, ((stop - row) // rows).at_most(blocks))
             start = stop
     return str(function)
 
 
+def _advance(kernel: Kernel, pointers: list[Value], axis: int, index: Value) -> list[Value]:
+    moves = zip(pointers, kernel.strides, strict=True)
+    return [p.offset(index * s[axis]) if s[axis] else p for p, s in moves]
+
+
+def _widest(kernel: Kernel) -> int:
+    return max(i.width for i in kernel.code)
+
+
 def _block_shapes(kernel: Kernel, lanes: int) -> tuple[int, list[int]]:
     """The columns of a block, and its rows: the usual number first, then those for a remainder."""
-    widest = max(i.width for i in kernel.code)
+    widest = _widest(kernel)
     moves = [kernel.strides[int(i.value)][-2:] for i in kernel.code if i.op in ("load", "store")]
     if any(row == 1 and column > 1 for row, column in moves) and all(c != 1 for _, c in moves):
         return 1, [4 * lanes, lanes, 1]
     columns = min(lanes, 1 << (widest - 1).bit_length())
     if any(i.op in COSTLY or i.op in REDUCERS for i in kernel.code):
         # Long chains of dependent instructions run faster with several vectors in flight.
-        columns, lanes = (2 * columns, 4 * lanes) if widest >= 4 * lanes else (columns, 2 * lanes)
+        columns, lanes = (4 * lanes, 4 * lanes) if widest >= 4 * lanes else (columns, 2 * lanes)
     return columns, sorted({lanes // columns, 1}, reverse=True)
 
 
-class _Block:
-    """The code for one block of rows. A value of width 1 fills all the lanes of its row."""
+class _Batch:
+    """The code for one batch of blocks. A value of width 1 has a lane for each of its rows."""
 
     def __init__(
         self,
         kernel: Kernel,
         pointers: list[Value],
         scalars: dict[int, Value],
+        blocks: int,
         rows: int,
         columns: int,
     ) -> None:
-        self.kernel, self.pointers, self.scalars = kernel, pointers, scalars
-        self.rows, self.columns, self.lanes = rows, columns, rows * columns
+        self.kernel, self.first, self.scalars = kernel, pointers, scalars
+        self.blocks, self.rows, self.columns, self.lanes = blocks, rows, columns, rows * columns
         self.function, self.type = pointers[0].function, vector(self.lanes)
-        self.per_row: dict[int, Value] = {}
+        self.batch_type = vector(blocks * rows)
+        self.per_row: dict[int, Value] = {}  # addresses
         self.kept: dict[int, Value] = {}
+        self.pointers, self.block = pointers, self.function.integer(0)  # of the block in hand
 
-    def run(self, sweeps: list[Pass]) -> None:
-        function, code = self.function, self.kernel.code
+    def run(self, sweeps: list[Pass], count: Value) -> None:
+        """Only the first `count` blocks exist."""
+        code = self.kernel.code
         for index in sorted({index for sweep in sweeps for index in sweep.kept}):
-            self.kept[index] = function.stack(
-                f"[{-(-code[index].width // self.columns)} x {self.type}]"
-            )
+            size = self.blocks * self._chunks(index)
+            self.kept[index] = self.function.stack(f"[{size} x {self.type}]")
         for sweep in sweeps:
-            for index in sweep.before:
-                self.per_row[index] = self._compute(index, self.per_row, 0, 1)
-            totals = {
-                index: Cell(function.constant(self.type, REDUCERS[code[index].op][0]))
-                for index in sweep.sinks
-                if code[index].op != "store"
-            }
-            whole, rest = divmod(sweep.width, self.columns)
-            if whole == 1:
-                self._columns(sweep, totals, 0, self.columns)
-            elif whole:
-                with function.range(0, whole) as chunk:
-                    self._columns(sweep, totals, chunk, self.columns)
-            if rest:
-                self._columns(sweep, totals, whole, rest)
-            for index, total in totals.items():
-                value, reach = total.get(), self.columns
-                while reach := reach // 2:
-                    partner = value.shuffle([lane ^ reach for lane in range(self.lanes)])
-                    value = REDUCERS[code[index].op][1](value, partner)
-                self.per_row[index] = value
+            varying = [index for index in sweep.before if not self._is_uniform(index)]
+            reductions = [index for index in sweep.sinks if code[index].op != "store"]
+            self.per_row |= {i: self.function.stack(self.batch_type) for i in varying + reductions}
+            if loads := [index for index in varying if code[index].op == "load"]:
+                with self._each_block(count):
+                    for index in loads:
+                        pointer, offsets = self._addresses(int(code[index].value), 0, 1)
+                        self._rows_of(index).store(self._load(pointer, offsets[:: self.columns]))
+            for index in varying:
+                if index not in loads:
+                    operands = [self._for_batch(arg) for arg in code[index].args]
+                    self.per_row[index].store(ELEMENTWISE[code[index].op](*operands))
+            with self._each_block(count):
+                self._sweep(sweep, reductions)
+
+    @contextmanager
+    def _each_block(self, count: Value) -> Iterator[None]:
+        if self.blocks == 1:
+            yield
+            return
+        with self.function.range(0, count) as self.block:
+            self.pointers = _advance(self.kernel, self.first, -2, self.block * self.rows)
+            yield
+
+    def _is_uniform(self, index: int) -> bool:
+        op, _, _, value = self.kernel.code[index]
+        return op == "full" or (op == "load" and value in self.scalars)
+
+    def _uniform(self, index: int, lanes: int) -> Value:
+        op, _, _, value = self.kernel.code[index]
+        if op == "full":
+            return self.function.constant(vector(lanes), value)
+        return self.scalars[int(value)].splat(lanes)
+
+    def _for_batch(self, index: int) -> Value:
+        if self._is_uniform(index):
+            return self._uniform(index, self.blocks * self.rows)
+        return self.per_row[index].load(self.batch_type)
+
+    def _for_block(self, index: int) -> Value:
+        """A value of width 1, spread over the lanes of its rows."""
+        if self._is_uniform(index):
+            return self._uniform(index, self.lanes)
+        numbers = self._rows_of(index).load(vector(self.rows))
+        return numbers.shuffle([lane // self.columns for lane in range(self.lanes)])
+
+    def _rows_of(self, index: int) -> Value:
+        return self.per_row[index].offset(self.block * self.rows if self.blocks > 1 else 0)
+
+    def _chunks(self, index: int) -> int:
+        return -(-self.kernel.code[index].width // self.columns)
+
+    def _kept_at(self, index: int, chunk: Value | int) -> Value:
+        return self.kept[index].offset(self.block * self._chunks(index) + chunk, self.type)
+
+    def _sweep(self, sweep: Pass, reductions: list[int]) -> None:
+        function, code = self.function, self.kernel.code
+        used = {arg for index in sweep.body + sweep.sinks for arg in code[index].args}
+        spread = {i: self._for_block(i) for i in sorted(used - {*sweep.body, *sweep.kept})}
+        totals = {
+            i: Cell(function.constant(self.type, REDUCERS[code[i].op][0])) for i in reductions
+        }
+        whole, rest = divmod(sweep.width, self.columns)
+        if whole == 1:
+            self._columns(sweep, spread, totals, 0, self.columns)
+        elif whole:
+            with function.range(0, whole) as chunk:
+                self._columns(sweep, spread, totals, chunk, self.columns)
+        if rest:
+            self._columns(sweep, spread, totals, whole, rest)
+        for index, total in totals.items():
+            value, half = total.get(), self.columns
+            while half := half // 2:
+                low = [lane for lane in range(2 * half * self.rows) if not lane & half]
+                high = [lane + half for lane in low]
+                value = REDUCERS[code[index].op][1](value.shuffle(low), value.shuffle(high))
+            self._rows_of(index).store(value)
 
     def _columns(
-        self, sweep: Pass, totals: dict[int, Cell], chunk: Value | int, valid: int
+        self,
+        sweep: Pass,
+        spread: dict[int, Value],
+        totals: dict[int, Cell],
+        chunk: Value | int,
+        valid: int,
     ) -> None:
         """One vector of columns, of which the first `valid` exist."""
-        values = dict(self.per_row)
+        values = dict(spread)
         for index in sweep.kept:
-            values[index] = self.kept[index].offset(chunk, self.type).load(self.type)
+            values[index] = self._kept_at(index, chunk).load(self.type)
         for index in sweep.body:
             values[index] = self._compute(index, values, chunk, valid)
             if index in self.kept:
-                self.kept[index].offset(chunk, self.type).store(values[index])
+                self._kept_at(index, chunk).store(values[index])
         for index in sweep.sinks:
             op, (arg,), _, slot = self.kernel.code[index]
             value = values[arg]
@@ -129,12 +209,10 @@ class _Block:
         self, index: int, values: dict[int, Value], chunk: Value | int, valid: int
     ) -> Value:
         op, args, _, value = self.kernel.code[index]
-        if op == "full":
-            return self.function.constant(self.type, value)
+        if self._is_uniform(index):
+            return self._uniform(index, self.lanes)
         if op != "load":
             return ELEMENTWISE[op](*[values[arg] for arg in args])
-        if value in self.scalars:
-            return self.scalars[int(value)].splat(self.lanes)
         return self._load(*self._addresses(int(value), chunk, valid))
 
     def _addresses(self, slot: int, chunk: Value | int, valid: int) -> tuple[Value, list[int]]:

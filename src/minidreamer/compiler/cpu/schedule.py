@@ -17,7 +17,7 @@ from minidreamer.compiler.levels import components, levels
 from minidreamer.compiler.memory import allocate
 from minidreamer.compiler.views import Buffer
 
-TILE_ROWS = 96
+TILE_ROWS = 128
 FEWEST_TILE_ROWS = 8
 PATCHES_PER_IMAGE = 32
 TASK_CYCLES = 200_000  # of a task without products
