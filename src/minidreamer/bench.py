@@ -1,8 +1,9 @@
 """Time the very programs that training runs, each in a process of its own."""
 
+import functools
 import json
 import math
-import resource
+import operator
 import statistics
 import subprocess
 import sys
@@ -10,14 +11,17 @@ import time
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from minidreamer.common.errors import UserError
+from minidreamer.common.machine import peak_memory
 from minidreamer.common.spec import Spec, Steps
 
 IMAGE = (64, 64, 3)
 MINIGRID = Spec(math.prod(IMAGE), 0, (7,), IMAGE)
 # The preset and the environment's sizes of each benchmark.
-WORKS = {
+WORKS: dict[str, tuple[str | None, Spec]] = {
+    "default": (None, Spec(17, 6)),
     "dreamerv3-1m": ("dreamerv3-1m", Spec(376, 17)),
     "dreamerv3-12m": ("dreamerv3-12m", Spec(376, 17)),
     "humanoid": ("humanoid", Spec(45, 17)),
@@ -29,6 +33,8 @@ WORKS = {
 DECISIONS = ("act", "planet-plan")  # The others time an update.
 TIMING_SECONDS = 3
 FEWEST_CALLS = 5
+RATE_WIDTH = 256  # of weights that stay in a core's own cache
+RATE_PRODUCTS = 8
 
 
 def run(names: Sequence[str], device: str = "cpu") -> dict[str, dict[str, float]]:
@@ -52,19 +58,31 @@ def run(names: Sequence[str], device: str = "cpu") -> dict[str, dict[str, float]
 
 
 def matrix_rate(device: str) -> float:
-    """The best GFLOP/s in a large float32 product."""
-    size = 2048 if device == "cpu" else 8192
-    square = np.ones((size, size), np.float32)
-    calls = _cpu_products(square) if device == "cpu" else [_cuda_product(square)]
-    return 2 * size**3 / min(min(_times(call, seconds=1)) for call in calls) / 1e9
-
-
-def _cpu_products(square: np.ndarray) -> list[Callable[[], object]]:
-    """The compiler's own and BLAS's, since either may be the faster on a given processor."""
+    """The best GFLOP/s in float32 products, with the compiler's own or with BLAS's on a CPU."""
+    if device != "cpu":
+        square = _noise(8192, 8192)
+        return _best_rate(_cuda_product(square), square, square)
     from minidreamer import Variable, jit
+    from minidreamer.compiler.cpu.pool import thread_count
 
-    x, result, out = Variable(square), Variable(square), np.empty_like(square)
-    return [jit(lambda: result.assign(x @ x)), lambda: np.matmul(square, square, out=out)]
+    # Calls of a few milliseconds, inside the caches: among hundreds, some meet no disturbance.
+    rows = _noise(4 * RATE_WIDTH * thread_count(), RATE_WIDTH)
+    weights = _noise(RATE_WIDTH, RATE_WIDTH)
+    x, w, result, out = Variable(rows), Variable(weights), Variable(rows), np.empty_like(rows)
+    chain = jit(lambda: result.assign(functools.reduce(operator.matmul, [x] + [w] * RATE_PRODUCTS)))
+    own = RATE_PRODUCTS * _best_rate(chain, rows, weights)
+    with threadpool_limits(thread_count()):
+        return max(own, _best_rate(lambda: np.matmul(rows, weights, out=out), rows, weights))
+
+
+def _noise(rows: int, columns: int) -> np.ndarray:
+    """Real data draws more power than ones do, which can lower the clock."""
+    noise = np.random.default_rng(0).standard_normal((rows, columns), np.float32)
+    return noise / np.float32(math.sqrt(columns))
+
+
+def _best_rate(call: Callable[[], object], a: np.ndarray, b: np.ndarray) -> float:
+    return 2 * len(a) * b.size / min(_times(call, seconds=1)) / 1e9
 
 
 def _cuda_product(square: np.ndarray) -> Callable[[], object]:
@@ -104,7 +122,7 @@ def measure(name: str, device: str, started: float) -> dict[str, float]:
     from minidreamer.config.pace import for_many_steps
 
     preset, spec = WORKS[name]
-    config = resolve(read_preset(preset), for_many_steps(preset, Config()))
+    config = resolve(read_preset(preset) if preset else {}, for_many_steps(preset, Config()))
     learner = Learner(spec, config.world, config.behavior, device=device)
     steps = random_steps(spec, config.replay.length, config.replay.batch)
     latent = np.zeros((config.replay.batch, learner.latent_size), np.float32)
@@ -122,13 +140,13 @@ def measure(name: str, device: str, started: float) -> dict[str, float]:
     call()
     first_call = time.time() - started
     seconds = statistics.median(_times(call, TIMING_SECONDS))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    peak = peak_memory()
     return {
         "seconds": seconds,
         "first_call_seconds": first_call,
         "parameters": learner.parameter_count,
         "gflop": matrix_flop(program.plan.steps) / 1e9,
-        "peak_rss_mb": peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024),
+        "peak_rss_mb": peak / 1e6,
         "cuda_launches": Schedule(program.plan).launch_count,
     }
 
