@@ -117,6 +117,18 @@ def test_variables_can_be_swapped_and_reversed():
     np.testing.assert_array_equal([a, b, c], [-np.arange(50), np.arange(50), 50 - np.arange(50)])
 
 
+def test_every_tile_reads_a_variable_before_any_assigns_it():
+    scale, matrix = Variable(np.ones(128)), Variable(np.eye(128))
+
+    def step(x):
+        scaled = (x @ matrix) * scale
+        scale.assign(scale + 1)
+        return scaled
+
+    np.testing.assert_array_equal(jit(step)(np.ones((640, 128))), 1)
+    np.testing.assert_array_equal(scale, 2)
+
+
 def test_eager_code_sees_what_compiled_code_assigned():
     count = Variable(0)
     before = count + 0

@@ -44,9 +44,12 @@ def fuse(graph: Graph) -> list[Step]:
     for number, builder in enumerate(builders):
         for view in builder.loads:
             readers[view.buffer.variable].append((number, view))
+    # Reads and writes of a variable must name one buffer, or a back end would see no conflict.
+    homes = {node.params[0]: node.view for node in graph.nodes if node.op == "read"}
     late = []
     for variable, node in graph.assigned.items():
-        number, target = group_of[node], View.whole(variable.shape, variable=variable)
+        number = group_of[node]
+        target = homes.get(variable) or View.whole(variable.shape, variable=variable)
         builder = builders[number]
         if all(
             n < number or (n == number and builder.may_overwrite(v)) for n, v in readers[variable]
