@@ -13,9 +13,17 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from minidreamer.agent import Learner
+from minidreamer.autograd import Variable
 from minidreamer.common.errors import UserError
 from minidreamer.common.machine import peak_memory
 from minidreamer.common.spec import Spec, Steps
+from minidreamer.compiler import Program, jit
+from minidreamer.compiler.cpu.pool import thread_count
+from minidreamer.compiler.jit import backend
+from minidreamer.compiler.kernel import matrix_flop
+from minidreamer.config import Config, read_preset, resolve
+from minidreamer.config.pace import for_many_steps
 
 IMAGE = (64, 64, 3)
 MINIGRID = Spec(math.prod(IMAGE), 0, (7,), IMAGE)
@@ -41,7 +49,6 @@ def run(names: Sequence[str], device: str = "cpu") -> dict[str, dict[str, float]
     for name in names:
         if name not in WORKS:
             raise UserError(f"Unknown benchmark {name!r}. Choose from {', '.join(WORKS)}.")
-    from minidreamer.compiler.jit import backend
 
     backend(device)
     results = {}
@@ -62,8 +69,6 @@ def matrix_rate(device: str) -> float:
     if device != "cpu":
         square = _noise(8192, 8192)
         return _best_rate(_cuda_product(square), square, square)
-    from minidreamer import Variable, jit
-    from minidreamer.compiler.cpu.pool import thread_count
 
     # Calls of a few milliseconds, inside the caches: among hundreds, some meet no disturbance.
     rows = _noise(4 * RATE_WIDTH * thread_count(), RATE_WIDTH)
@@ -114,12 +119,8 @@ def random_steps(spec: Spec, length: int, batch: int, seed: int = 0) -> Steps[np
     return steps._replace(readings=np.dstack([steps.readings, pixels]) if spec.numbers else pixels)
 
 
-def measure(name: str, device: str, started: float) -> dict[str, float]:
-    from minidreamer.agent import Learner
-    from minidreamer.compiler.cuda.schedule import Schedule
-    from minidreamer.compiler.kernel import matrix_flop
-    from minidreamer.config import Config, read_preset, resolve
-    from minidreamer.config.pace import for_many_steps
+def prepare(name: str, device: str) -> tuple[Learner, Program, Callable[[], object]]:
+    """A benchmark's agent and program, and the call to time."""
 
     preset, spec = WORKS[name]
     config = resolve(read_preset(preset) if preset else {}, for_many_steps(preset, Config()))
@@ -137,6 +138,13 @@ def measure(name: str, device: str, started: float) -> dict[str, float]:
         mask = np.ones_like(steps.first) if config.replay.within_episodes else None
         call = lambda: learner.start_update(steps, latent, mask).result()  # noqa: E731
         program = learner.update_program(steps, latent, mask)
+    return learner, program, call
+
+
+def measure(name: str, device: str, started: float) -> dict[str, float]:
+    from minidreamer.compiler.cuda.schedule import Schedule
+
+    learner, program, call = prepare(name, device)
     call()
     first_call = time.time() - started
     seconds = statistics.median(_times(call, TIMING_SECONDS))

@@ -4,7 +4,7 @@ import itertools
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,24 +19,42 @@ def _binary(
     def method(self: Value, other: Value | float) -> Value:
         x, y = (self.like(other), self) if swap else (self, self.like(other))
         op = on_floats if self.element == "float" else on_integers
+        if op in ("fadd", "fsub") and (x.factors or y.factors):
+            return _multiply_add(x, y, subtract=op == "fsub")
         kind = self.with_element("i1") if "cmp" in op else self.type
-        return self.function.value(kind, f"{op} {x}, {y.name}")
+        result = self.function.value(kind, f"{op} {x}, {y.name}")
+        return replace(result, factors=(x, y)) if op == "fmul" else result
 
     return method
 
 
+def _multiply_add(x: Value, y: Value, subtract: bool) -> Value:
+    if x.factors:
+        (a, b), c = x.factors, -y if subtract else y
+    else:
+        assert y.factors
+        (a, b), c = y.factors, x
+        a = -a if subtract else a
+    return x.function.call(x.type, "@llvm.fmuladd", a, b, c)
+
+
 @dataclass(frozen=True, eq=False)
 class Value:
-    """Only contraction is allowed on floats: other fast-math flags would delete NaN checks."""
+    """A product that is added to is not rounded first, and floats are otherwise exact.
+
+    Left to LLVM, that choice would differ between a loop and its remainder, and so with the number
+    of threads. Its other fast-math flags would delete NaN checks.
+    """
 
     function: Function
     type: str
     name: str
+    factors: tuple[Value, Value] | None = None  # of a product
 
-    __add__ = __radd__ = _binary("fadd contract", "add")
-    __sub__ = _binary("fsub contract", "sub")
-    __rsub__ = _binary("fsub contract", "sub", swap=True)
-    __mul__ = __rmul__ = _binary("fmul contract", "mul")
+    __add__ = __radd__ = _binary("fadd", "add")
+    __sub__ = _binary("fsub", "sub")
+    __rsub__ = _binary("fsub", "sub", swap=True)
+    __mul__ = __rmul__ = _binary("fmul", "mul")
     __truediv__ = __floordiv__ = _binary("fdiv", "udiv")
     __rtruediv__ = _binary("fdiv", "udiv", swap=True)
     __lt__ = _binary("fcmp olt", "icmp slt")
@@ -51,6 +69,12 @@ class Value:
 
     def __str__(self) -> str:
         return f"{self.type} {self.name}"
+
+    def __neg__(self) -> Value:
+        return self.function.value(self.type, f"fneg {self}")
+
+    def rounded(self) -> Value:
+        return replace(self, factors=None)
 
     @property
     def element(self) -> str:

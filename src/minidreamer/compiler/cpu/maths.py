@@ -79,16 +79,12 @@ def uniform(*words: Value) -> Value:
     return ((bits >> 9).cast("sitofp", "float") + 0.5) * 2**-23
 
 
-def _negate(x: Value) -> Value:
-    return x.function.value(x.type, f"fneg {x}")
-
-
 ELEMENTWISE: dict[str, Callable[..., Value]] = {
     "add": operator.add,
     "sub": operator.sub,
     "mul": operator.mul,
     "div": operator.truediv,
-    "neg": _negate,
+    "neg": operator.neg,
     "exp": exp,
     "log": log,
     "sqrt": lambda x: x.function.call(x.type, "@llvm.sqrt", x),

@@ -11,24 +11,31 @@ import functools
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+import psutil
 from numpy.typing import NDArray
 
+from minidreamer.common.errors import UserError
+from minidreamer.common.machine import core_count
 from minidreamer.compiler.cpu.assembly import Cell, Function, Value
+from minidreamer.compiler.cpu.crew import Crew
 from minidreamer.compiler.cpu.native import host
 
-MOST_THREADS = 16
+MOST_THREADS = 32
+FEW_THREADS = 4  # Up to here a core's second hardware thread helps, as it frees the caller.
 MOST_WORDS = 1024  # of one call
 TASK_WORDS = 5
-SPINS = 50_000  # about a millisecond, after which an idle worker sleeps, or in a job gives way
+SPINS = 50_000  # about a millisecond, after which an idle worker sleeps
+SELFISH_SPINS = 2000  # after which a waiting thread gives way to any that wants its core
 FLUSH_DENORMALS = 0x9FC0  # x86's MXCSR: they can be a hundred times slower
 
 # The words of a control block. Those that threads fight over have a cache line each.
 UNCLAIMED, DONE = 0, 16
-PHASE_END, TOTAL, TASKS, SCRATCH, SCRATCH_BYTES, YIELD = range(32, 38)
+PHASE_END, TOTAL, TASKS, SCRATCH, SCRATCH_BYTES, THREADS, YIELD = range(32, 39)
 
 
 @dataclass
@@ -43,6 +50,9 @@ class Job:
     scratch: NDArray[np.float32]  # [threads, size]
     memory: object  # all that the tasks point to, kept alive while they run
 
+    def __post_init__(self) -> None:
+        self.crew = Crew(len(self.scratch))
+
     def control_block(self) -> NDArray[np.int64]:
         if sys.platform == "win32":
             give_way = ctypes.windll.kernel32.SwitchToThread
@@ -51,15 +61,25 @@ class Job:
         block = np.zeros(YIELD + 1, np.int64)
         block[TOTAL], block[TASKS] = len(self.tasks), self.tasks.ctypes.data
         block[SCRATCH], block[SCRATCH_BYTES] = self.scratch.ctypes.data, self.scratch.strides[0]
+        block[THREADS] = 1
         block[YIELD] = ctypes.cast(give_way, ctypes.c_void_p).value or 0
         return block
 
 
 def thread_count() -> int:
-    if chosen := os.environ.get("MINIDREAMER_THREADS"):
+    """The most threads that a program may use."""
+    if chosen := os.environ.get("MINIDREAMER_THREADS", "").strip():
+        if not chosen.isdecimal():
+            raise UserError(f"MINIDREAMER_THREADS must be a whole number, not {chosen!r}.")
         return max(1, int(chosen))
-    allowed = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    return min(allowed, MOST_THREADS)
+    return _useful_threads()
+
+
+@functools.cache
+def _useful_threads() -> int:
+    """Two hardware threads of a core share the units that multiply."""
+    physical = psutil.cpu_count(logical=False) or MOST_THREADS
+    return min(core_count(), max(physical, FEW_THREADS), MOST_THREADS)
 
 
 def solo_runner(job: Job) -> Callable[[], None]:
@@ -80,7 +100,7 @@ class Pool:
         self._work = functools.partial(_work(), self._block.ctypes.data)
         self._job: Job | None = None
         self._lock = threading.Lock()
-        self._closing = False
+        self._closing, self._started = False, 0.0
         self._alarms = [threading.Event() for _ in range(1, threads)]
         self._workers = [
             threading.Thread(target=self._serve, args=(number,), name="minidreamer", daemon=True)
@@ -93,10 +113,11 @@ class Pool:
     def start(self, job: Job, block: NDArray[np.int64]) -> None:
         with self._lock:
             self._finish()
-            self._job = job
+            self._job, self._started = job, time.perf_counter()
+            block[THREADS] = threads = job.crew.size
             self._block[PHASE_END:], self._block[DONE] = block[PHASE_END:], 0
             self._work(-1, 0)
-        for alarm in self._alarms:
+        for alarm in self._alarms[: threads - 1]:
             alarm.set()
 
     def finish(self, job: Job) -> None:
@@ -107,6 +128,7 @@ class Pool:
     def _finish(self) -> None:
         if self._job is not None:
             self._work(0, 0)
+            self._job.crew.record(time.perf_counter() - self._started)
             self._job = None
 
     def _serve(self, number: int) -> None:
@@ -165,12 +187,15 @@ def _work_loop(is_x86: bool) -> Function:
     idle = Cell(f.integer(0))
     with f.forever() as serving:
         left = read(unclaimed)
+        serving.only_while(thread < read(control.offset(THREADS, "i64")))
         with f.when(left < 1):
             serving.only_while((read(done) < control.word(TOTAL)) | (idle.get() < patience))
             idle.set(idle.get() + 1)
             if is_x86:
                 f.call("void", "@llvm.x86.sse2.pause")
-            with f.when(idle.get() > SPINS):
+            else:
+                f.call("void", "@llvm.aarch64.isb", "i32 15")  # ARM's `yield` takes no time
+            with f.when(idle.get() > SELFISH_SPINS):
                 f.call("void", control.word(YIELD, "ptr").name)
         with f.when(left > 0):
             claim = f.value("{i64, i1}", f"cmpxchg {unclaimed}, {left}, {left - 1} acq_rel acquire")

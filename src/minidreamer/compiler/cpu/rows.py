@@ -8,6 +8,7 @@ sweeps, such as a square root, take one vector for the whole batch, and hold not
 """
 
 import functools
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -87,6 +88,7 @@ class _Batch:
         self.kernel, self.first, self.scalars = kernel, pointers, scalars
         self.blocks, self.rows, self.columns, self.lanes = blocks, rows, columns, rows * columns
         self.function, self.type = pointers[0].function, vector(self.lanes)
+        self.uses = Counter(arg for instruction in kernel.code for arg in instruction.args)
         self.batch_type = vector(blocks * rows)
         self.per_row: dict[int, Value] = {}  # addresses
         self.kept: dict[int, Value] = {}
@@ -212,7 +214,9 @@ class _Batch:
         if self._is_uniform(index):
             return self._uniform(index, self.lanes)
         if op != "load":
-            return ELEMENTWISE[op](*[values[arg] for arg in args])
+            result = ELEMENTWISE[op](*[values[arg] for arg in args])
+            # All users must see the same number, or x - max(x) could pass zero.
+            return result if self.uses[index] == 1 else result.rounded()
         return self._load(*self._addresses(int(value), chunk, valid))
 
     def _addresses(self, slot: int, chunk: Value | int, valid: int) -> tuple[Value, list[int]]:
