@@ -8,6 +8,7 @@ from minidreamer import nn
 from minidreamer.autograd import grad
 
 SMALL_IMAGES = {"env.image_size": 8, "world.channels": [4, 8], "world.latent": "gaussian"}
+SMALL_IMAGES |= {"world.stoch": 4, "world.layers": 1}
 
 
 def plain_convolution(x, kernel, stride, padding):

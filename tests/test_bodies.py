@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 
 import minidreamer
-from minidreamer import Tensor, UserError
+from minidreamer import Tensor, UserError, nn
 from minidreamer.config import EnvSettings
-from minidreamer.config.agent import WorldSettings
 from minidreamer.envs import make_env, rendering
 from minidreamer.envs.body import Body
 from minidreamer.envs.mirror import anatomy_of
@@ -88,7 +87,7 @@ def test_a_mirrored_step_is_the_mirror_image_of_the_step(name):
 def test_left_and_right_limbs_share_their_encoders(kind):
     body, rng = made("Humanoid-v5")[1], np.random.default_rng(0)
     anatomy = anatomy_of(body)
-    encoder = LimbEncoder(anatomy, WorldSettings(latent="gaussian", encoder=kind), rng)
+    encoder = LimbEncoder(anatomy, 2, nn.Layers(128, nn.RMSNorm, rng), kind == "mixed_limbs")
     encoder.fuse = lambda codes: codes
 
     def codes(readings):

@@ -12,9 +12,10 @@ import pytest
 import minidreamer
 from minidreamer import bench
 from minidreamer.agent import Learner
+from minidreamer.agent.foresight import Future
 from minidreamer.api import configure
 from minidreamer.autograd import Generator, Tensor
-from minidreamer.common.spec import Spec, Steps
+from minidreamer.common.spec import Batch, Spec, Steps
 from minidreamer.config import ReplaySettings, nest, resolve
 from minidreamer.replay import Replay
 from minidreamer.training.check import check
@@ -46,13 +47,14 @@ def counting_replay(rows, lengths=(3, 12), **settings):
 def test_sequences_stay_in_one_training_episode_and_are_padded_at_the_tail(rows, rewarded):
     replay = counting_replay(rows, within_episodes=True, held_out=0.25, rewarded_share=rewarded)
     batch = replay.sample(np.random.default_rng(0))
-    (episode, time), real = np.moveaxis(batch.steps.readings, 2, 0), batch.mask > 0
+    (episode, time), real = np.moveaxis(batch.steps.readings, 2, 0), batch.real > 0
     assert (episode == episode[0]).all()
     assert real[0].all() and (real[:-1] >= real[1:]).all() and not real.all()
     assert (np.diff(time, axis=0)[real[1:]] == 1).all()
     stored = replay.read(replay.oldest)["readings"]
     assert {*zip(episode[real], time[real], strict=True)} == {(e, t) for e, t in stored if e % 4}
 
+    assert batch.steps.first[~real].all()
     replay.refresh(batch, np.where(real, time, -1)[..., None])
     assert replay.latents.min() == 0
 
@@ -78,9 +80,11 @@ def test_padding_reaches_no_gradient(value):
     def gradients(kept):
         learner = Learner(spec, config.world, config.behavior)
         learner.track(Steps(*[column[0] for column in steps]))
-        mixed = [Tensor(np.where(kept.T, x.T, y.T).T) for x, y in zip(steps, other, strict=True)]
+        mixed = Steps(*[np.where(kept.T, x.T, y.T).T for x, y in zip(steps, other, strict=True)])
+        mixed.first[~mask] = 1
         latent = Tensor(np.zeros((3, learner.latent_size)))
-        parts = learner.trainer.gradients(Steps(*mixed), latent, Generator(0).next(), Tensor(mask))
+        batch = Batch(Steps(*map(Tensor, mixed)), latent, Tensor(mask))
+        parts = learner.update.gradients(batch, Generator(0).next())
         return np.concatenate([g.numpy().ravel() for part in parts[0].values() for g in part])
 
     unchanged = gradients(np.ones_like(mask))
@@ -92,14 +96,18 @@ def test_held_out_metrics_of_a_perfect_model_and_of_one_that_predicts_no_change(
     replay = counting_replay(12 * 8 + 5, (12,), within_episodes=True, held_out=1 / 3)
 
     def metrics(speed):
+        def imagine(latents, actions):
+            path = latents + actions.cumsum(0) * [0, speed]
+            return Future(path, model.rewards(path), model.continues(path))
+
         model = SimpleNamespace(
-            spec=Spec(2, 1),
-            latent_size=2,
-            observe=lambda latent, readings, *_: readings,
-            imagine=lambda latent, action: latent + action * [0, speed],
-            interpret=lambda x: (x, np.float32(x[:, 1] == 11), np.float32(x[:, 1] != 11)),
+            observe=lambda readings, *_: readings,
+            imagine=imagine,
+            decode=lambda x: x,
+            rewards=lambda x: np.float32(x[..., 1] == 11),
+            continues=lambda x: np.float32(x[..., 1] != 11),
         )
-        return held_out_metrics(model, replay)
+        return held_out_metrics(SimpleNamespace(spec=Spec(2, 1), foresight=model), replay)
 
     perfect, still = metrics(1), metrics(0)
     assert perfect["held_out/episodes"] == 2  # the third and the sixth; the ninth goes on

@@ -46,9 +46,11 @@ def inputs(observation, space):
     }
 
 
-def untrained(observation_space, action_space, settings):
+def untrained(observation_space, action_space, settings, tiny=True):
     make = partial(toys.Sampled, observation_space, action_space)
-    config = configure(make, settings=toys.TINY | {"world.classes": 4} | settings)
+    if settings.get("world.latent") == "categorical":
+        settings = {"world.stoch": 4, "world.classes": 4} | settings
+    config = configure(make, settings=(toys.TINY if tiny else {}) | settings)
     interface = Interface.of(make(), config.env.readings, config.env.image_size)
     learner, rng = make_learner(config, interface.spec, "cpu"), np.random.default_rng(0)
     # Every weight and statistic must matter, and a new actor's output is next to nothing.
@@ -93,7 +95,9 @@ def assert_parity(agent, path):
     ],
     ids=["observed", "repeated", "discrete", "mixed", "pixels", "pixels and state"],
 )
-def test_onnxruntime_acts_as_the_policy_does(tmp_path, observation_space, action_space, settings):
+def test_onnxruntime_acts_as_the_policy_does(
+    tmp_path, observation_space, action_space, settings, tiny=True
+):
     agent = untrained(observation_space, action_space, settings)
     actions = assert_parity(agent, minidreamer.export(agent, tmp_path / "policy.onnx"))
     assert actions.std(0).max() > 0.05
@@ -143,7 +147,7 @@ def test_of_an_agent_that_plans_only_an_actor_is_exported(tmp_path, capsys):
     both = untrained(STATE, TORQUES, planning)
     assert_parity(both.using("actor"), minidreamer.export(both, tmp_path / "actor.onnx"))
     assert "Only its actor" in capsys.readouterr().err
-    planner = untrained(STATE, TORQUES, planning | {"behavior.actor_critic": False})
+    planner = untrained(STATE, TORQUES, planning | {"behavior.actor_critic": False}, tiny=False)
     with pytest.raises(UserError, match="can only plan"):
         minidreamer.export(planner, tmp_path / "planner.onnx")
     assert not (tmp_path / "planner.onnx").exists()

@@ -10,7 +10,7 @@ from minidreamer import UserError, bench, nn
 from minidreamer.agent import Learner
 from minidreamer.api import configure
 from minidreamer.autograd import Tensor
-from minidreamer.common.spec import Spec, Steps
+from minidreamer.common.spec import Batch, Spec, Steps
 from minidreamer.compiler import jit
 from minidreamer.config import EnvSettings, ReplaySettings, preset_names, read_preset, resolve
 from minidreamer.envs import Interface, make_env
@@ -50,7 +50,7 @@ def test_the_patches_of_a_whole_batch_never_lie_in_memory():
         Learner(bench.MINIGRID, config.world, config.behavior),
         bench.random_steps(bench.MINIGRID, 32, 32),
     )
-    schedule = learner.update_program(steps, np.zeros((32, learner.latent_size))).schedule
+    schedule = learner.update_program(Batch(steps, np.zeros((32, learner.latent_size)))).schedule
     assert 4 * schedule.arena_size < 1.6e9 and 4 * schedule.scratch_size < 10e6
 
 
@@ -120,12 +120,13 @@ def test_minigrid_gives_only_its_view_and_gets_the_defaults_for_images():
 
 @pytest.mark.parametrize("preset", preset_names())
 def test_every_preset_takes_images(preset):
-    settings = {"env.readings": "all", "env.image_size": 16, "behavior.horizon": 1}
+    settings = {"env.readings": "all", "env.image_size": 16}
+    settings |= {} if preset == "planet" else {"behavior.horizon": 1}
     settings |= {"world.deter": 16, "world.hidden": 8}
     config, spec = configure(Lamp, preset, settings=settings), Spec(256, 0, (2,), (16, 16, 1))
     learner = Learner(spec, config.world, config.behavior)
     steps, latent = bench.random_steps(spec, 2, 1), np.zeros((1, learner.latent_size))
-    _, metrics = learner.trainer.update(Steps(*map(Tensor, steps)), Tensor(latent))
+    _, metrics = learner.update(Batch(Steps(*map(Tensor, steps)), Tensor(latent)))
     assert float(metrics["loss/image"]) > 0 == float(metrics["skipped"])
 
 

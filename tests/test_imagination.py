@@ -12,11 +12,11 @@ from minidreamer.behavior.actor import Choice
 from minidreamer.behavior.dream import Dream
 from minidreamer.behavior.rolled import RolledStarts
 from minidreamer.bench import random_steps
-from minidreamer.common.spec import Spec, Steps
+from minidreamer.common.spec import Batch, Spec, Steps
 from minidreamer.config import nest, resolve
 from minidreamer.training.opening import open_trainer
 from minidreamer.training.search import has_signal
-from minidreamer.world.heads import StandardScale
+from minidreamer.world.scales import StandardScale
 from tasks import Corridor
 
 
@@ -113,7 +113,9 @@ def test_no_prior_learns_from_the_jump_between_episodes_or_from_anothers_share()
     world, steps = learner_with().networks.world, random_steps(Spec(3, 1), 3, 8)
     steps.first[:] = 1
     steps.first[1, [2, 6]] = 0  # the third prior's
-    _, _, terms = world.loss(Steps(*map(Tensor, steps)), full((8, 11), 0), Generator(0).next())
+    _, _, terms = world.loss(
+        Batch(Steps(*map(Tensor, steps)), full((8, 11), 0)), Generator(0).next()
+    )
     gradient = grad(terms["dynamics"], world.rssm.priors.weights[-1]).numpy()
     assert (abs(gradient).sum((1, 2)) > 0).tolist() == [False, False, True, False]
 
@@ -121,8 +123,8 @@ def test_no_prior_learns_from_the_jump_between_episodes_or_from_anothers_share()
 def test_a_dream_that_starts_where_an_episode_ended_teaches_the_actor_nothing():
     learner, steps = learner_with(behavior__rolled=0), random_steps(Spec(3, 1), 3, 4)
     learner.networks.world.survival.layers[-1].bias.assign(-100)
-    trainer, latent = learner.trainer, full((4, learner.latent_size), 0)
-    gradients, _, _ = trainer.gradients(Steps(*map(Tensor, steps)), latent, Generator(0).next())
+    batch = Batch(Steps(*map(Tensor, steps)), full((4, learner.latent_size), 0))
+    gradients, _, _ = learner.update.gradients(batch, Generator(0).next())
     assert max(abs(each.numpy()).max() for each in gradients["actor"]) < 1e-20
 
 
@@ -198,7 +200,7 @@ def critic_gradient(steps, **settings):
     learner = learner_with(**settings)
     learner.track(paid([-1, 1] * 20))
     latent, noise = full((4, learner.latent_size), 0), Generator(0).next()
-    gradients, _, _ = learner.trainer.gradients(Steps(*map(Tensor, steps)), latent, noise)
+    gradients, _, _ = learner.update.gradients(Batch(Steps(*map(Tensor, steps)), latent), noise)
     return max(abs(each.numpy()).max() for each in gradients["critic"])
 
 
@@ -213,5 +215,5 @@ def test_with_no_real_transition_the_critics_learn_from_dreams_alone():
 def test_an_update_moves_the_rolled_starts():
     learner = learner_with()
     latent = np.zeros((4, learner.latent_size), np.float32)
-    learner.start_update(random_steps(Spec(3, 1), 6, 4), latent).result()
-    assert abs(learner.trainer.rolled.latents.numpy()).sum(1).all()
+    learner.start_update(Batch(random_steps(Spec(3, 1), 6, 4), latent)).result()
+    assert abs(learner.update.rolled.latents.numpy()).sum(1).all()

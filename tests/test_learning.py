@@ -6,7 +6,7 @@ import pytest
 import minidreamer
 from minidreamer.agent import Learner
 from minidreamer.bench import random_steps
-from minidreamer.common.spec import Spec
+from minidreamer.common.spec import Batch, Spec
 from minidreamer.config import read_preset, resolve
 from minidreamer.training import checkpoint
 
@@ -18,16 +18,14 @@ SMALL = {
     "replay.batch": 16,
     "world.deter": 32,
     "world.hidden": 32,
-    "world.stoch": 8,
     "world.optimizer.rate": 2e-3,
     "behavior.discount": 0.9,
-    "behavior.rolled": 16,
     "behavior.actor": [32],
     "behavior.critic": [32, 32],
     "behavior.actor_optimizer.rate": 2e-3,
     "behavior.critic_optimizer.rate": 2e-3,
 }
-GAUSSIAN = {"world.latent": "gaussian", "world.dynamics_weight": 0.5}
+GAUSSIAN = {"world.latent": "gaussian", "world.stoch": 8, "world.dynamics_weight": 0.5}
 CATEGORICAL = GAUSSIAN | {"world.latent": "categorical", "world.classes": 8}
 STATE_VALUE = {
     "behavior.value": "state",
@@ -41,6 +39,8 @@ STATE_VALUE = {
 
 def train(out, task, steps, settings=None, **env_args):
     settings = SMALL | (settings or {})
+    if "behavior.value" not in settings:
+        settings["behavior.rolled"] = 16
     return minidreamer.train(
         f"tasks:{task}", steps=steps, out=out, settings=settings, env_args=env_args
     )
@@ -130,10 +130,10 @@ def test_a_nan_gradient_is_skipped_and_counted():
     spec, config = Spec(3, 1), resolve(minidreamer.config.nest(SMALL))
     learner = Learner(spec, config.world, config.behavior)
     steps, latent = random_steps(spec, 5, 16), np.zeros((16, learner.latent_size), np.float32)
-    learner.start_update(steps, latent).result()
+    learner.start_update(Batch(steps, latent)).result()
     before = [p.numpy() for p in learner.networks.world.parameters()]
     steps.readings[2, 3, 1] = np.nan
-    latents, metrics = learner.start_update(steps, latent).result()
+    latents, metrics = learner.start_update(Batch(steps, latent)).result()
     assert metrics["skipped"] == 1
     assert all(np.isfinite(x).all() for x in (latents, *learner.state().values()))
     assert all(map(np.array_equal, before, learner.networks.world.parameters(), strict=False))

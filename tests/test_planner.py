@@ -7,15 +7,17 @@ import pytest
 
 import minidreamer
 from minidreamer import UserError, nn
+from minidreamer.agent import Learner
+from minidreamer.agent.algorithm import Networks
+from minidreamer.agent.parts import make_chooser
 from minidreamer.api import evaluate
 from minidreamer.autograd import Generator, Tensor, concat, full, grad, stack
-from minidreamer.behavior import plan
-from minidreamer.common.spec import Spec, Steps
+from minidreamer.common.spec import Batch, Spec, Steps
 from minidreamer.compiler import jit
 from minidreamer.config import nest, resolve
-from minidreamer.config.agent import PlannerSettings, WorldSettings
-from minidreamer.world import State, WorldModel
-from minidreamer.world.ensemble import Ensemble
+from minidreamer.config.agent import BehaviorSettings, PlannerSettings, WorldSettings
+from minidreamer.world import WorldModel
+from minidreamer.world.bonuses import Disagreement
 from minidreamer.world.heads import SparseReward
 from pictures import SMALL_IMAGES, Lamp
 from tasks import Reach
@@ -24,8 +26,10 @@ from tasks import Reach
 class KnownWorld:
     """A latent is the sum of all actions so far, then the last action."""
 
+    states, with_bonuses = staticmethod(lambda latents: latents), WorldModel.with_bonuses
+
     def __init__(self, spec, reward, continues=None, disagreement=None):
-        self.spec, self.reward, self.disagreement = spec, reward, disagreement
+        self.spec, self.reward, self.bonuses = spec, reward, {"ensemble": disagreement}
         self.continues = continues or (lambda x: full(x.shape[:-1], 1))
         self.actions = []
 
@@ -40,14 +44,14 @@ class KnownWorld:
 
 def decide(world, start=None, actor=None, value=None, compiled=False, **settings):
     behavior = SimpleNamespace(
-        settings=SimpleNamespace(discount=0.99),
         actor=SimpleNamespace(sample=lambda x, _, averaged: SimpleNamespace(action=actor(x))),
         critic=SimpleNamespace(value=lambda x, _, *actions: value(x, *actions)),
     )
     planner, generator = PlannerSettings(**{"horizon": 4} | settings), Generator(0)
+    plan = make_chooser(Networks(world, behavior), planner, 0.99, True, generator.counter)
 
     def function(latent):
-        return plan(world, behavior, planner, latent, generator.next())
+        return plan(latent, generator.next())
 
     start = Tensor(np.zeros((1, 2 * world.spec.actions)) if start is None else start)
     return (jit(function) if compiled else function)(start).numpy()
@@ -125,19 +129,20 @@ def fit(module, loss, updates=300):
 
 def test_an_ensemble_disagrees_where_it_has_seen_nothing():
     rng = np.random.default_rng(0)
-    ensemble = Ensemble(2, WorldSettings(deter=4, hidden=16, ensemble=3), rng)
+    ensemble = Disagreement(4, 2, 3, nn.Layers(16, nn.RMSNorm, rng))
     seen, fresh, novel = rng.normal(size=(3, 64, 4)) * [
         [[1, 1, 0, 0]],
         [[1, 1, 0, 0]],
         [[0, 0, 1, 1]],
     ]
-    fit(ensemble, lambda: ensemble.loss(State(Tensor(seen), Tensor(seen[:, :2])), full((64,), 0)))
-    familiar, strange = (float(ensemble.disagreement(Tensor(x)).mean()) for x in (fresh, novel))
+    latents, batch = Tensor(np.c_[seen, seen[:, :2]]), Batch(Steps(*[full((64,), 0)] * 5), None)
+    fit(ensemble, lambda: ensemble.loss(latents, batch))
+    familiar, strange = (float(ensemble(Tensor(x)).mean()) for x in (fresh, novel))
     assert familiar < 0 < 1 < strange
 
 
 def test_the_sparse_head_learns_the_mean_of_a_rare_reward():
-    head = SparseReward(2, WorldSettings(hidden=16), np.random.default_rng(0))
+    head = SparseReward(nn.MLP(2, [16], 2, np.random.default_rng(0), gain=0))
     latents, rewards = Tensor(np.eye(2)[[0] * 60 + [1] * 4]), Tensor([0] * 61 + [-40] * 3)
     fit(head, lambda: head.loss(latents, rewards, full((64,), 0)))
     np.testing.assert_allclose(head(Tensor(np.eye(2))), [0, -30], atol=0.5)
@@ -150,9 +155,9 @@ def test_kl_balancing_sends_each_weight_to_its_own_side():
             latent="gaussian", deter=4, hidden=4, free_nats=0, **quiet | weights
         )
         rng = np.random.default_rng(0)
-        world = WorldModel(Spec(2, 1), settings, 0.99, rng)
+        world = Learner(Spec(2, 1), settings, BehaviorSettings()).networks.world
         steps = Steps(*[Tensor(rng.random((1, 3, *shape))) for shape in [(2,), (1,), (), (), ()]])
-        loss = world.loss(steps, full((3, world.rssm.latent_size), 0), Generator(0).next())[0]
+        loss = world.loss(Batch(steps, full((3, world.latent_size), 0)), Generator(0).next())[0]
         ends = [network.layers[-1].bias for network in (world.rssm.prior, world.rssm.posterior)]
         return np.array([g.numpy() for g in grad(loss, ends)])
 
@@ -172,6 +177,7 @@ def test_a_planner_alone_learns_a_continuous_task(tmp_path):
         agent.using("actor")
 
 
+CODE = {"world.latent": "gaussian"}
 DREAMING = {"behavior.value": "state", "behavior.horizon": 2, "behavior.bins": 255}
 DREAMING |= {"world.ensemble": 4, "behavior.curiosity": 0.003, "behavior.entropy_weight": 0.002}
 DREAMING |= {"behavior.planner.disagreement": 0.003}
@@ -196,12 +202,15 @@ def test_the_fourrooms_agent_learns_from_pixels_by_actor_planner_and_both(tmp_pa
     ("settings", "message"),
     [
         ({"behavior.actor_critic": False}, "needs a planner.horizon"),
-        ({"behavior.planner.candidates": 8}, "cannot exceed candidates"),
-        ({"behavior.planner.disagreement": -1}, "need a world.ensemble"),
-        ({"behavior.planner.mix": 0.5}, "needs critic = true"),
+        ({"behavior.planner": {"horizon": 1, "candidates": 8}}, "cannot exceed candidates"),
+        ({"behavior.planner": {"horizon": 1, "disagreement": -1}}, "need a world.ensemble"),
+        ({"behavior.planner": {"horizon": 1, "mix": 0.5}}, "needs critic = true"),
         ({"replay.novelty": 0.1}, "set world.bonus_weight above 0"),
-        ({"world.patch": 4, "world.convolutions": "pooled"}, "needs convolutions = 'strided'"),
-        ({"world.patch": 16}, "image_size must be a multiple of 128"),
+        (
+            {"world.patch": 4, "world.convolutions": "pooled"} | CODE,
+            "needs world.convolutions = 'strided'",
+        ),
+        ({"world.patch": 16} | CODE, "image_size must be a multiple of 128"),
         ({"replay.held_out": 0.2}, "needs replay.within_episodes"),
         ({"training.train_collect_ratio": 2}, "need training.collect_steps_per_iteration"),
         ({"training.collect_steps_per_iteration": 9, "env.count": 2}, "needs env.count = 1"),

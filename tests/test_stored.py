@@ -7,13 +7,14 @@ The files in `stored/0.1.0` were written by that version, and so were the figure
 import json
 import shutil
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
 
 import minidreamer
 from minidreamer.config import flatten, read_toml
-from minidreamer.training import checkpoint
+from minidreamer.training import checkpoint, migrations
 from pictures import Lamp
 from toys import latest, train
 
@@ -41,6 +42,8 @@ def test_a_stored_run_predicts_and_plays_as_it_did_and_resumes(name, tmp_path):
         assert score == pytest.approx(expected["return"], rel=1e-3)
 
     before, settings = latest(run).facts, flatten(read_toml(run / "config.toml"))
+    for unused, _ in agent.config.unused():
+        settings = {key: x for key, x in settings.items() if not f"{key}.".startswith(f"{unused}.")}
     settings["training.steps"] = steps = before["steps"] + 20
     minidreamer.resume(run, steps=steps, env=env)
     after = latest(run).facts
@@ -57,7 +60,9 @@ def test_a_stored_run_that_was_stopped_early_gives_its_latest(tmp_path, capsys, 
     saved = latest(run)
     saved.facts["steps"] += 2
     saved.facts["config"]["training"]["steps"] = limit
-    checkpoint.write(run / "latest.safetensors", saved)
+    del saved.facts["judged"]
+    with patch.object(migrations, "FORMAT", 1):
+        checkpoint.write(run / "latest.safetensors", saved)
     minidreamer.load(run)
     assert f"Using the {taken}" in capsys.readouterr().err
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from minidreamer.agent import Learner
-from minidreamer.agent.foresight import Foresight
+from minidreamer.agent.foresight import Future
 from minidreamer.common.spec import Spec, Steps
 from minidreamer.config import nest, resolve
 from minidreamer.diagnostics import accuracy, learning
@@ -34,7 +34,8 @@ class Exact:
         return readings
 
     def imagine(self, latents, actions):
-        return np.stack([latents := self.step(latents, action) for action in actions])
+        path = np.stack([latents := self.step(latents, action) for action in actions])
+        return Future(path, self.rewards(path), self.continues(path))
 
     def dream(self, latents, steps):
         return self.imagine(latents, np.zeros((steps, len(latents), 1)))
@@ -97,7 +98,7 @@ def test_the_headline_is_one_that_most_branches_meet():
     def imagine(latents, actions):
         """Two branches in five are wrong from their seventh step on, by 0.8 on average."""
         futures = Exact().imagine(latents, actions)
-        futures[6:, np.arange(len(latents)) % 5 < 2, 1] += 1.6 * unit
+        futures.latents[6:, np.arange(len(latents)) % 5 < 2, 1] += 1.6 * unit
         return futures
 
     unit = study_of().units[1]
@@ -136,7 +137,7 @@ def test_the_floor_is_the_error_of_decoding_what_was_seen():
 def test_observations_after_the_context_do_not_change_predictions(latent):
     config = resolve(nest(TINY | {"world.latent": latent}))
     learner = Learner(SPEC, config.world, config.behavior)
-    study = replace(study_of(), model=Foresight(learner))
+    study = replace(study_of(), model=learner.foresight)
     start = study.starts[branch := 20]
     predicted = study.model.decode(study.imagined[:, branch])
 
@@ -152,12 +153,12 @@ def test_observations_after_the_context_do_not_change_predictions(latent):
         )
         assert np.array_equal(before, after) and not np.allclose(before, control)
 
-    readings, actions = study.real.readings[None], study.real.action[None, 1:]
+    readings, actions = study.real.readings[:, None], study.real.action[1:, None]
     ahead = min(50, LENGTHS[0] - start)
-    public = learner.predict(
-        readings[:, : start + 1], actions[:, :start], actions[:, start:][:, :ahead]
+    public = study.model.predict(readings[: start + 1], actions[: start + ahead]).latents
+    np.testing.assert_allclose(
+        predicted[:ahead], study.model.decode(public[:, 0]), atol=1e-4, rtol=1e-4
     )
-    np.testing.assert_allclose(predicted[:ahead], public[0][0], atol=1e-4, rtol=1e-4)
 
 
 def test_rare_events_are_reported_as_precision_and_recall():
@@ -174,7 +175,11 @@ def test_rare_events_are_reported_as_precision_and_recall():
 
 
 def test_a_policy_that_exploits_the_model_is_told_from_a_hopeful_model():
-    stuck_on_a_reward = study_of(dream=lambda x, steps: np.tile([0, 10, 7], (steps, len(x), 1)))
+    def dream(latents, steps):
+        path = np.tile([0, 10, 7], (steps, len(latents), 1))
+        return Future(path, Exact().rewards(path), Exact().continues(path))
+
+    stuck_on_a_reward = study_of(dream=dream)
     found = learning.returns(stuck_on_a_reward)
     assert (found.numbers["dreamed"], found.alarming) == (15, True)
     assert "exist only in the model" in found.verdict
@@ -211,7 +216,7 @@ def test_physics_finds_the_flaws_that_were_put_in():
     model = Exact()
     model.observe = lambda *_: np.arange(75)[:, None, None] * [1, 0]
     model.step = lambda x, action: x + np.array([1, 0])
-    model.dream = lambda x, steps: model.imagine(x, range(steps)) + np.array([0, 1])
+    model.dream = lambda x, steps: model.imagine(x + np.array([0, 1]), range(steps))
     model.decode = decode
     real = Steps(readings, np.zeros((75, 17), np.float32), 0 * first, first, 0 * first)
     study = Study(model, real, Spec(45, 17), [("", "")] * 45, body)

@@ -145,9 +145,10 @@ def test_a_policy_refuses_a_bad_observation(agent, observation, message):
 def test_predict_works_in_raw_units(agent):
     seen = np.float32([[1, 0, 0], [1, 1, 2]])
     future = agent.predict(seen, [[2]], [[-2], [1]])
-    raw = agent.learner.predict(seen[None], np.float32([[[1]]]), np.float32([[[-1], [0.5]]]))
-    np.testing.assert_array_equal(future.observations, raw[0][0])
-    np.testing.assert_array_equal(future.rewards, agent.action_repeat * raw[1][0])
+    model = agent.learner.foresight
+    raw = model.predict(seen[:, None], np.float32([1, -1, 0.5]).reshape(3, 1, 1))
+    np.testing.assert_array_equal(future.observations, model.decode(raw.latents[:, 0]))
+    np.testing.assert_array_equal(future.rewards, agent.action_repeat * raw.rewards[:, 0])
     with pytest.raises(UserError, match=r"n \+ 1 observations"):
         agent.predict(seen, [], [[0]])
 

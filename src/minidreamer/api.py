@@ -9,7 +9,16 @@ from typing import Any
 from minidreamer.common import credentials
 from minidreamer.common.errors import UserError, require_package
 from minidreamer.common.files import new_file
-from minidreamer.config import Config, Table, nest, preset_names, read_preset, read_toml, resolve
+from minidreamer.config import (
+    Config,
+    Table,
+    draft,
+    nest,
+    preset_names,
+    read_preset,
+    read_toml,
+    resolve,
+)
 from minidreamer.config.pace import for_many_steps, pace
 from minidreamer.data import write_episodes
 from minidreamer.envs import Env, EnvFactory, Interface, describe_target, make_env
@@ -21,6 +30,7 @@ from minidreamer.training.checkpoint import taking_in
 from minidreamer.training.choice import choose
 from minidreamer.training.evaluation import Player, RandomPolicy, play, summarise
 from minidreamer.training.logged import open_loop
+from minidreamer.training.migrations import current_settings
 from minidreamer.training.opening import interface_for
 from minidreamer.training.progress import say, track
 from minidreamer.training.recording import record
@@ -57,7 +67,7 @@ def configure(
     if data:
         over.append({"data": {"path": str(Path(data).expanduser().absolute())}})
     over += [nest(settings or {}), {"env": {"args": dict(env_args or {})}}, _given(**training)]
-    resolved = resolve(*base, *over)
+    resolved = draft(*base, *over)  # A preset that fits the environment may still choose a part.
     credentials.remember(resolved.env.args)
     if not (resolved.data.simulator or resolved.data.path):
         raise UserError("Nothing to learn from. Give a TARGET, or logged episodes with --data.")
@@ -291,7 +301,7 @@ def _point_to_newer(run: Run) -> None:
 
 def _read_config(path: Path) -> Table:
     """Someone else's run gives its settings, and has no say in what is imported."""
-    table = read_toml(path)
+    table = current_settings(read_toml(path))
     if (run := Run.owning(path)) and isinstance(env := table.get("env"), dict):
         stored = run.config().env
         if ":" not in stored.id or not is_trusted(stored, run.path):

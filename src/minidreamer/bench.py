@@ -17,7 +17,7 @@ from minidreamer.agent import Learner
 from minidreamer.autograd import Variable
 from minidreamer.common.errors import UserError
 from minidreamer.common.machine import peak_memory
-from minidreamer.common.spec import Spec, Steps
+from minidreamer.common.spec import Batch, Spec, Steps
 from minidreamer.compiler import Program, jit
 from minidreamer.compiler.cpu.pool import thread_count
 from minidreamer.compiler.jit import backend
@@ -136,8 +136,8 @@ def prepare(name: str, device: str) -> tuple[Learner, Program, Callable[[], obje
     else:
         learner.track(Steps(*[column[0] for column in steps]))
         mask = np.ones_like(steps.first) if config.replay.within_episodes else None
-        call = lambda: learner.start_update(steps, latent, mask).result()  # noqa: E731
-        program = learner.update_program(steps, latent, mask)
+        call = lambda: learner.start_update(Batch(steps, latent, mask)).result()  # noqa: E731
+        program = learner.update_program(Batch(steps, latent, mask))
     return learner, program, call
 
 

@@ -11,7 +11,7 @@ from minidreamer import bench, nn
 from minidreamer.agent import Learner
 from minidreamer.autograd import Generator, Tensor, grad, maximum, where
 from minidreamer.common.errors import UserError
-from minidreamer.common.spec import Spec, Steps
+from minidreamer.common.spec import Batch, Spec, Steps
 from minidreamer.compiler.jit import backend, jit
 from minidreamer.config import Table, nest, read_preset, resolve
 from minidreamer.nn.convolutions import convolve, convolve_transposed
@@ -20,7 +20,6 @@ EXACT, TF32 = 1e-4, 1e-2  # tolerances without and with matrix products
 QUICK_LEARNER = {
     "world.deter": 32,
     "world.hidden": 32,
-    "world.stoch": 8,
     "world.optimizer.rate": 2e-3,
     "behavior.discount": 0.5,
     "behavior.actor": [32],
@@ -86,10 +85,10 @@ def update_error(table: Table, tolerance: float = 5 * TF32) -> float:
     steps = bench.random_steps(spec, length=5, batch=16)
     latent = np.zeros((16, gpu.latent_size), np.float32)
     gpu.track(Steps(*[column[0] for column in steps]))
-    gpu.start_update(steps, latent).result()
+    gpu.start_update(Batch(steps, latent)).result()
     cpu.load(gpu.state())  # it only runs eagerly, so its variables stay on the host
-    _, metrics = gpu.start_update(steps, latent).result()
-    _, cpu_metrics = cpu.trainer.update(Steps(*map(Tensor, steps)), Tensor(latent))
+    _, metrics = gpu.start_update(Batch(steps, latent)).result()
+    _, cpu_metrics = cpu.update(Batch(Steps(*map(Tensor, steps)), Tensor(latent)))
     # Where a gradient is only rounding error, Adam still takes a whole step, in either direction.
     for (name, weight), expected in zip(gpu.weights().items(), cpu.weights().values(), strict=True):
         _compare(name, weight, expected, max(tolerance, TF32))
@@ -112,7 +111,8 @@ def learning(device: str = "cuda", count: int = 600) -> str:
         steps = Steps(readings, actions, rewards, first, terminal)
         for step in zip(*steps, strict=True):
             learner.track(Steps(*step))
-        learner.start_update(steps, np.zeros((batch, learner.latent_size), np.float32)).result()
+        latent = np.zeros((batch, learner.latent_size), np.float32)
+        learner.start_update(Batch(steps, latent)).result()
         misses.append(-rewards[1:].mean())
     before, after = np.mean(misses[:10]), np.mean(misses[-10:])
     summary = f"the squared miss went from {before:.2f} to {after:.2f} in {count} updates"

@@ -11,13 +11,13 @@ import pytest
 import minidreamer
 from minidreamer import bench, gpu_check
 from minidreamer.agent import Learner
+from minidreamer.agent.parts import make_chooser
 from minidreamer.autograd import Generator
-from minidreamer.behavior import plan
-from minidreamer.common.spec import Spec
+from minidreamer.common.spec import Batch, Spec
 from minidreamer.compiler import jit
 from minidreamer.compiler.cuda import source
 from minidreamer.compiler.cuda.schedule import Schedule
-from minidreamer.config import merge, nest, preset_names, read_preset, resolve
+from minidreamer.config import draft, nest, preset_names, read_preset, resolve
 
 SMALL = {
     "world.deter": 16,
@@ -38,20 +38,19 @@ def schedules(preset):
     if config.env.pixels:
         spec = bench.MINIGRID
     learner = Learner(spec, config.world, config.behavior)
-    trainer, generator = learner.trainer, Generator(0)
+    update, generator, networks = learner.update, Generator(0), learner.networks
+    planner = config.behavior.planner
+    choose = make_chooser(networks, planner, config.behavior.discount, True, generator.counter)
     steps = bench.random_steps(spec, config.replay.length, config.replay.batch)
     latent = np.zeros((config.replay.batch, learner.latent_size))
 
     def act(*inputs):
-        networks, planner, noise = learner.networks, config.behavior.planner, generator.next()
-        action, latent = networks.act(*inputs, noise)
-        if planner.horizon:
-            action = plan(networks.world, networks.behavior, planner, latent, noise)
-        return action, latent
+        latent = networks.see(*inputs, noise := generator.next())
+        return choose(latent, noise), latent
 
     acting = jit(act).plan(latent, steps.readings[0], steps.action[0], steps.first[0])
     bonus = steps.reward if config.replay.pays_bonus else None
-    return Schedule(jit(trainer.update).plan(steps, latent, None, bonus)), Schedule(acting)
+    return Schedule(jit(update).plan(Batch(steps, latent, None, bonus))), Schedule(acting)
 
 
 def module(*schedules):
@@ -81,11 +80,12 @@ def test_the_launches_of_dreamerv3_are_few_and_lean():
 
 @pytest.mark.parametrize("preset", preset_names())
 def test_an_update_agrees_with_numpy(preset):
-    gpu_check.update_error(merge(read_preset(preset), nest(SMALL)), tolerance=1e-4)
+    gpu_check.update_error(draft(read_preset(preset), nest(SMALL)).table(), tolerance=1e-4)
 
 
 def test_a_run_moves_between_devices(tmp_path):
-    settings = SMALL | {
+    settings = {
+        **{key: SMALL[key] for key in SMALL.keys() - {"world.stoch", "world.layers", "world.bins"}},
         "replay.batch": 4,
         "training.random_steps": 64,
         "training.steps_per_update": 32,

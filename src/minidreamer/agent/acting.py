@@ -6,12 +6,10 @@ from collections.abc import Mapping
 import numpy as np
 
 from minidreamer.agent import arrays
-from minidreamer.agent.algorithm import Networks
+from minidreamer.agent.algorithm import Chooser, Networks
 from minidreamer.agent.arrays import Array
-from minidreamer.autograd import Generator, Noise, Tensor, Variable
-from minidreamer.behavior import plan
+from minidreamer.autograd import Generator, Tensor, Variable
 from minidreamer.compiler import Program, jit
-from minidreamer.config.agent import PlannerSettings
 
 
 class Acting:
@@ -20,35 +18,25 @@ class Acting:
     def __init__(
         self,
         networks: Networks,
+        chooser: Chooser,
         count: int,
-        seed: int,
+        generator: Generator,
         explore: bool,
-        planner: PlannerSettings,
         device: str,
     ) -> None:
-        spec = networks.behavior.actor.spec
-        latent = Variable(np.zeros((count, networks.world.rssm.latent_size)))
-        self._generator = generator = Generator(seed)
+        spec, self._generator = networks.world.spec, generator
+        latent = Variable(np.zeros((count, networks.world.latent_size)))
         self._variables = {"latent": latent, "counter": generator.counter}
-        if not explore:
-            planner = planner.model_copy(update={"disagreement": min(planner.disagreement, 0)})
 
-        def act(
-            readings: Tensor, previous: Tensor, first: Tensor, planning: bool
-        ) -> tuple[Tensor, Tensor]:
+        def step(readings: Tensor, previous: Tensor, first: Tensor, acts: bool) -> list[Tensor]:
             noise = generator.next() if explore else None
-            action, new_latent = networks.act(latent, readings, previous, first, noise)
-            if planning:
-                draws = noise or Noise(*generator.counter)  # the same candidates at every step
-                action = plan(
-                    networks.world, networks.behavior, planner, new_latent, draws, explore
-                )
-            latent.assign(new_latent)
-            return action, new_latent
+            seen = networks.see(latent, readings, previous, first, noise)
+            latent.assign(seen)
+            return [chooser(seen, noise), seen] if acts else [seen]
 
         shapes = (count, spec.readings), (count, spec.actions), (count,)
-        self._program = functools.partial(jit(act, device).program, *map(np.empty, shapes))
-        self.program = self._program(planner.horizon > 0)
+        self._program = functools.partial(jit(step, device).program, *map(np.empty, shapes))
+        self.program = self._program(True)
 
     def __call__(self, readings: Array, previous: Array, first: Array) -> tuple[Array, Array]:
         """Readings [N, R], last action [N, A] and first [N] -> action [N, A], latent [N, L]."""
@@ -59,7 +47,7 @@ class Acting:
     def watch(self, readings: Array, previous: Array, first: Array) -> Array:
         """As a call, when the action is chosen elsewhere: it spares the planner's time."""
         self._watching.run((readings, previous, first))
-        return self._watching.output(1)
+        return self._watching.output(0)
 
     @functools.cached_property
     def _watching(self) -> Program:

@@ -1,130 +1,136 @@
-"""The whole algorithm as tensor maths: one update, one policy step, one imagined step."""
+"""The whole algorithm as tensor maths, in the order of the DreamerV3 paper."""
 
-import numpy as np
+from collections.abc import Callable
+from dataclasses import dataclass
 
 from minidreamer import nn
 from minidreamer.agent import ranges
-from minidreamer.autograd import Generator, Noise, Tensor, Variable, grad, maximum, stack, where
+from minidreamer.autograd import (
+    Generator,
+    Noise,
+    Tensor,
+    Variable,
+    concat,
+    grad,
+    stack,
+    stop_gradient,
+    straight_through,
+    where,
+)
 from minidreamer.behavior import ActorCritic
-from minidreamer.common.spec import Spec, Steps
-from minidreamer.config.agent import BehaviorSettings, OptimizerSettings, WorldSettings
+from minidreamer.behavior.rolled import RolledStarts
+from minidreamer.common.spec import Batch
 from minidreamer.world import WorldModel
-from minidreamer.world.observed import SeveralPriors
+
+type Chooser = Callable[[Tensor, Noise | None], Tensor]  # latents [N, L] -> actions [N, A]
 
 
+@dataclass
 class Networks(nn.Module):
-    def __init__(
-        self, spec: Spec, world: WorldSettings, behavior: BehaviorSettings, seed: int
-    ) -> None:
-        rng = np.random.default_rng(seed)
-        self.world = WorldModel(spec, world, behavior.discount, rng)
-        self.behavior = ActorCritic(self.world.rssm, spec, behavior, rng)
+    """All that it takes to act and to predict."""
 
-    def act(
+    world: WorldModel
+    behavior: ActorCritic | None  # None if the agent only plans
+
+    def see(
         self, latent: Tensor, readings: Tensor, previous: Tensor, first: Tensor, noise: Noise | None
-    ) -> tuple[Tensor, Tensor]:
-        """Take in one observation [N, ...]. Returns the action [N, A] and the new latent [N, L]."""
+    ) -> Tensor:
+        """The latent [N, L] after one more real step [N, ...]."""
         latents, _ = self.world.observe(latent, readings[None], previous[None], first[None], noise)
-        actor, latent = self.behavior.actor, latents[0]
-        return actor.sample(latent, noise).action if noise else actor.mode(latent), latent
+        return latents[0]
 
-    def imagine(self, latent: Tensor, action: Tensor) -> Tensor:
-        rssm = self.world.rssm
-        return rssm.imagine(rssm.state(latent), lambda _: action, 1, None)[1]
-
-    def interpret(self, latent: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        world = self.world
-        return world.decode(latent), world.reward(latent), world.continues(latent).clip(0, 1)
+    def act(self, latents: Tensor, noise: Noise | None) -> Tensor:
+        """The actor's sample [N, A], or with no `noise` its likeliest action."""
+        assert self.behavior
+        actor = self.behavior.actor
+        return actor.sample(latents, noise).action if noise else actor.mode(latents)
 
 
 class Update(nn.Module):
     """All that only training needs."""
 
-    def __init__(self, networks: Networks, seed: int) -> None:
-        self._world, self._behavior = world, behavior = networks.world, networks.behavior
-        self._parts: dict[str, nn.Module] = {"world": world}
-        self.optimizers = {"world": _optimizer(world, world.settings.optimizer)}
-        if behavior.settings.actor_critic:
-            self._parts |= {"critic": behavior.critic, "actor": behavior.actor}
-            self.optimizers |= {
-                "critic": _optimizer(behavior.critic, behavior.settings.critic_optimizer),
-                "actor": _optimizer(behavior.actor, behavior.settings.actor_optimizer),
-            }
-        self.rolled = behavior.rolled_starts(world.rssm.latent_size)
+    def __init__(
+        self,
+        networks: Networks,
+        optimizers: dict[str, nn.Optimizer],
+        starts: int,
+        rolled: RolledStarts | None,
+        critic_to_model: float,
+        seed: int,
+    ) -> None:
+        self._world, self._behavior = networks.world, networks.behavior
+        self._starts, self._critic_to_model = starts, critic_to_model
+        self.optimizers, self.rolled = optimizers, rolled
         self.rewards = Variable(ranges.ANY)  # the least and greatest that are believed
         self._generator = Generator(seed)
         self.counter = self._generator.counter
         self.skipped = Variable(0)
 
-    @property
-    def parameter_count(self) -> int:
-        return sum(p.size for part in self._parts.values() for p in part.parameters())
-
-    def gradients(
-        self,
-        steps: Steps[Tensor],
-        latent: Tensor,
-        noise: Noise,
-        mask: Tensor | None = None,
-        bonus: Tensor | None = None,
-    ) -> tuple[dict[str, list[Tensor]], Tensor, dict[str, Tensor]]:
-        """Each part's gradients on steps [T, B, ...], the steps' latents, and metrics.
-
-        Steps where `mask` [T, B] is 0 are padding at the tail of their sequence. A `bonus` [T, B]
-        counts as reward for the actor and critic, and the world model learns it apart.
-        """
-        if mask is not None:  # No transition may end in padding.
-            steps = steps._replace(first=maximum(steps.first, 1 - mask))
-        steps = steps._replace(reward=steps.reward.clip(*self.rewards))
-        world_loss, latents, terms = self._world.loss(steps, latent, noise, mask, bonus)
-        losses = {f"loss/{name}": term for name, term in {"world": world_loss, **terms}.items()}
-        if "actor" not in self._parts:
-            return {"world": grad(world_loss, self._world.parameters())}, latents, losses
-        if bonus is not None:
-            steps = steps._replace(reward=steps.reward + bonus)
-        # Dreams that would start from padding start from their sequence's first step.
-        real = latents if mask is None else where(mask[..., None], latents, latents[:1])
-        actor_loss, critic_loss, metrics = self._behavior.loss(
-            self._world, steps, real, self.rolled, noise
-        )
-        world, critic, actor = (part.parameters() for part in self._parts.values())
-        joint = grad(world_loss + critic_loss, world + critic)
-        gradients = {
-            "world": joint[: len(world)],
-            "critic": joint[len(world) :],
-            "actor": grad(actor_loss, actor),
-        }
-        return gradients, latents, metrics | losses
-
-    def update(
-        self,
-        steps: Steps[Tensor],
-        latent: Tensor,
-        mask: Tensor | None = None,
-        bonus: Tensor | None = None,
-    ) -> tuple[Tensor, dict[str, Tensor]]:
-        noise = self._generator.next()
-        gradients, latents, metrics = self.gradients(steps, latent, noise, mask, bonus)
+    def __call__(self, batch: Batch[Tensor]) -> tuple[Tensor, dict[str, Tensor]]:
+        """Learn from a batch. Returns its steps' latents [T, B, L], and metrics."""
+        gradients, latents, metrics = self.gradients(batch, self._generator.next())
         norms = {name: self.optimizers[name].step(g) for name, g in gradients.items()}
-        if "critic" in self._parts:
+        if self._behavior:
             self._behavior.critic.update_slow()
             self._behavior.actor.update_average()
         self.skipped.assign(self.skipped + 1 - nn.is_finite(stack(list(norms.values())).sum()))
-        if isinstance(rssm := self._world.rssm, SeveralPriors):
-            metrics["memory"] = rssm.memory.read()
+        metrics |= self._world.rssm.metrics()
         metrics |= {f"gradient_norm/{name}": norm for name, norm in norms.items()}
         return where(nn.is_finite(latents), latents, 0), metrics | {"skipped": self.skipped.read()}
 
+    def gradients(
+        self, batch: Batch[Tensor], noise: Noise
+    ) -> tuple[dict[str, list[Tensor]], Tensor, dict[str, Tensor]]:
+        """The gradients for each optimiser, the steps' latents, and metrics."""
+        world, behavior = self._world, self._behavior
+        steps = batch.steps._replace(reward=batch.steps.reward.clip(*self.rewards))
+        batch = batch._replace(steps=steps)
 
-def _optimizer(part: nn.Module, settings: OptimizerSettings) -> nn.Optimizer:
-    kind = nn.AdamW if settings.kind == "adamw" else nn.LaProp
-    betas = (0.9, settings.beta2)
-    return kind(
-        part.parameters(),
-        settings.rate,
-        betas,
-        settings.clip,
-        settings.weight_decay,
-        settings.warmup,
-        settings.cooling,
-    )
+        # 1. The world model learns to explain the real steps.
+        world_loss, latents, terms = world.loss(batch, noise)
+        losses = {"world": world_loss, **terms}
+        if not behavior:
+            return {"world": grad(world_loss, world.parameters())}, latents, _named(losses)
+
+        # 2. The actor dreams: from the last steps of each sequence, and on from earlier dreams.
+        real = latents if batch.real is None else where(batch.real[..., None], latents, latents[:1])
+        starts = stop_gradient(real)[-self._starts :].reshape(-1, world.latent_size)
+        if self.rolled:
+            starts = concat([starts, self.rolled.latents])
+        dream = behavior.dream(world, starts, noise)
+        if self.rolled:
+            self.rolled.go_on(dream, noise)
+
+        # 3. The critic learns the returns of the dreams and of the real steps, bonuses included.
+        bonuses = {
+            name: share * world.bonuses[name].paid(world.states(real), batch)
+            for name, share in behavior.bonuses.items()
+        }
+        steps = steps._replace(reward=sum(bonuses.values(), steps.reward))
+        behavior.critic.move_bins([x for name, x in bonuses.items() if name != ranges.TRACKED])
+        share = self._critic_to_model
+        real = straight_through(real, real * share) if share else stop_gradient(real)
+        verdict = behavior.critic.judge(dream, steps, real, behavior.actor, noise)
+
+        # 4. The actor learns to raise the returns of its dreams, and to keep some entropy.
+        actor_loss, entropy = behavior.actor_loss(dream, verdict)
+
+        # 5. The critic's loss may reach into the world model. The actor's trains the actor alone.
+        own = world.parameters()
+        joint = grad(world_loss + verdict.loss, own + behavior.critic.parameters())
+        gradients = {
+            "world": joint[: len(own)],
+            "critic": joint[len(own) :],
+            "actor": grad(actor_loss, behavior.actor.parameters()),
+        }
+        metrics = {
+            **_named({"actor": actor_loss, **verdict.terms}),
+            "entropy": entropy,
+            "entropy_weight": behavior.entropy_weight.read(),
+            "imagined_return": verdict.returns.mean(),
+        }
+        return gradients, latents, metrics | _named(losses)
+
+
+def _named(losses: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {f"loss/{name}": loss for name, loss in losses.items()}

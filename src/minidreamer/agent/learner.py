@@ -6,15 +6,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from minidreamer.agent import arrays, ranges
+from minidreamer.agent import arrays, parts, ranges
 from minidreamer.agent.acting import Acting
-from minidreamer.agent.algorithm import Networks, Update
+from minidreamer.agent.algorithm import Update
 from minidreamer.agent.arrays import Array
-from minidreamer.autograd import Tensor, Variable, stack
-from minidreamer.behavior.critics import ActionCritic
-from minidreamer.common.spec import Spec, Steps
+from minidreamer.agent.foresight import Foresight
+from minidreamer.autograd import Generator, Tensor, Variable, full, stack
+from minidreamer.common.spec import Batch, Spec, Steps
 from minidreamer.compiler import Program, jit
 from minidreamer.config.agent import BehaviorSettings, PlannerSettings, WorldSettings
+
+# A planner decides thousands of times in a dream of many branches, so it tries less there.
+_MOST_PLANNING = {"candidates": 32, "elites": 8, "from_actor": 8, "rounds": 2}
 
 
 class Learner:
@@ -27,21 +30,32 @@ class Learner:
         device: str = "cpu",
     ) -> None:
         self.spec, self.device, self._seed = spec, device, seed
-        self.networks = Networks(spec, world, behavior, seed)
-        self.latent_size = self.networks.world.rssm.latent_size
-        self._observe = jit(functools.partial(self.networks.act, noise=None), device)
-        self._imagine = jit(self.networks.imagine, device)
-        self._interpret = jit(self.networks.interpret, device)
+        self._world, self._behavior = world, behavior
+        self.networks = parts.make_networks(spec, world, behavior, seed)
+        self.latent_size = self.networks.world.latent_size
+        self._compiled = jit(self._update, device)
         self._programs: dict[tuple[int, ...], Program] = {}
         self._metric_names: list[str] = []
 
     @functools.cached_property
-    def trainer(self) -> Update:
-        return Update(self.networks, self._seed)
+    def update(self) -> Update:
+        """Made on first use, since its optimisers hold twice as much as the weights."""
+        return parts.make_update(self.networks, self._world, self._behavior, self._seed)
+
+    @functools.cached_property
+    def foresight(self) -> Foresight:
+        planner, discount = self._behavior.planner, self._behavior.discount
+        limits = {key: min(getattr(planner, key), most) for key, most in _MOST_PLANNING.items()}
+        planner = planner.model_copy(update=limits)
+        chooser = parts.make_chooser(self.networks, planner, discount, False, full((2,), 0))
+        return Foresight(self.networks, chooser, self.device)
 
     @property
     def parameter_count(self) -> int:
-        return self.trainer.parameter_count
+        """Of the weights that are trained."""
+        world, behavior = self.networks.world, self.networks.behavior
+        trained = [world, behavior.actor, behavior.critic] if behavior else [world]
+        return sum(parameter.size for part in trained for parameter in part.parameters())
 
     def actor(
         self,
@@ -51,94 +65,43 @@ class Learner:
         planner: PlannerSettings | None = None,
     ) -> Acting:
         """`planner` stands in for the agent's own settings of it."""
-        planner = planner or self.networks.behavior.settings.planner
-        return Acting(self.networks, count, seed, explore, planner, self.device)
+        planner, generator = planner or self._behavior.planner, Generator(seed)
+        discount = self._behavior.discount
+        chooser = parts.make_chooser(self.networks, planner, discount, explore, generator.counter)
+        return Acting(self.networks, chooser, count, generator, explore, self.device)
 
     def track(self, steps: Steps[Array], bonus: Array | float = 0.0) -> None:
-        """Widen the range of believed rewards, and the critics' bins, to hold steps [T, N] or [N].
+        """Take the range of believed rewards from steps [T, N] or [N], and widen the critics' bins.
 
         Each of the N columns is one stream of steps, in their order.
         """
-        critic, rewards = self.networks.behavior.critic, self.trainer.rewards
         reward, first, terminal = map(np.atleast_2d, (steps.reward, steps.first, steps.terminal))
         low, high = ranges.believed(reward)
-        rewards.assign(np.array([low, high]))
-        if isinstance(critic, ActionCritic):
+        self.update.rewards.assign(np.array([low, high]))
+        if behavior := self.networks.behavior:
             paid = reward.clip(low, high) + bonus
-            returns = ranges.returns(paid, first, terminal, critic.settings.discount)
-            least, most = critic.seen.numpy()
-            critic.seen.assign(np.array([min(least, returns.min()), max(most, returns.max())]))
+            returns = ranges.returns(paid, first, terminal, behavior.critic.discount)
+            behavior.critic.make_room(float(returns.min()), float(returns.max()))
 
-    def start_update(
-        self,
-        steps: Steps[Array],
-        latent: Array,
-        mask: Array | None = None,
-        bonus: Array | None = None,
-    ) -> Pending:
-        """Begin to learn from steps [T, B, ...], given the latent [B, L] of the step before.
-
-        If the sequences are padded, `mask` [T, B] is 1 at the real steps. `bonus` [T, B] is the
-        reward for novelty.
-        """
-        program = self.update_program(steps, latent, mask, bonus)
-        program.start((*steps, latent, *(x for x in (mask, bonus) if x is not None)))
+    def start_update(self, batch: Batch[Array]) -> Pending:
+        """Begin to learn from a batch. The caller is free until it asks for the result."""
+        program = self.update_program(batch)
+        extras = [x for x in (batch.real, batch.bonus) if x is not None]
+        program.start((*batch.steps, batch.latent, *extras))
         return Pending(program, self._metric_names)
 
-    def update_program(
-        self,
-        steps: Steps[Array],
-        latent: Array,
-        mask: Array | None = None,
-        bonus: Array | None = None,
-    ) -> Program:
-        key = (*steps.reward.shape, mask is None, bonus is None)
+    def update_program(self, batch: Batch[Array]) -> Program:
+        """The update, compiled for batches like this one."""
+        key = (*batch.steps.reward.shape, batch.real is None, batch.bonus is None)
         if key not in self._programs:
-            _ = self.trainer  # its variables cannot be made while tracing
-            self._programs[key] = jit(self._update, self.device).program(steps, latent, mask, bonus)
+            _ = self.update  # Its variables cannot be made while tracing.
+            self._programs[key] = self._compiled.program(batch._replace(slots=None))
         return self._programs[key]
 
-    def _update(
-        self, steps: Steps[Tensor], latent: Tensor, mask: Tensor | None, bonus: Tensor | None
-    ) -> tuple[Tensor, Tensor]:
-        latents, metrics = self.trainer.update(steps, latent, mask, bonus)
+    def _update(self, batch: Batch[Tensor]) -> tuple[Tensor, Tensor]:
+        latents, metrics = self.update(batch)
         self._metric_names = list(metrics)
         return latents, stack(list(metrics.values()))
-
-    def predict(self, readings: Array, actions: Array, future: Array) -> tuple[Array, Array, Array]:
-        """From readings [B, n + 1, R] and the actions [B, n, A] between, follow `future` [B, H, A].
-
-        Returns readings [B, H, R], rewards [B, H] and chances of going on [B, H].
-        """
-        previous = np.pad(actions, [(0, 0), (1, 0), (0, 0)]).swapaxes(0, 1)
-        first = np.zeros(previous.shape[:2], np.float32)
-        first[0] = 1
-        seen = self.observe_all(readings.swapaxes(0, 1), previous, first)
-        predictions = map(self.interpret, self.imagine_all(seen[-1], future.swapaxes(0, 1)))
-        observations, rewards, continues = (np.stack(x, 1) for x in zip(*predictions, strict=True))
-        return observations, rewards, continues
-
-    def observe_all(self, readings: Array, actions: Array, first: Array) -> Array:
-        """Real steps [T, B, ...] -> latents [T, B, L]."""
-        latent = np.zeros((first.shape[1], self.latent_size), np.float32)
-        steps = zip(readings, actions, first, strict=True)
-        return np.stack([latent := self.observe(latent, *step) for step in steps])
-
-    def imagine_all(self, latent: Array, actions: Array) -> Array:
-        """From latents [B, L] under actions [H, B, A] -> latents [H, B, L]."""
-        return np.stack([latent := self.imagine(latent, action) for action in actions])
-
-    def observe(self, latent: Array, readings: Array, previous: Array, first: Array) -> Array:
-        """The likeliest latent [N, L] after one more real step."""
-        return self._observe(latent, readings, previous, first)[1].numpy()
-
-    def imagine(self, latent: Array, action: Array) -> Array:
-        """The likeliest latent [N, L] after an action, with no observation."""
-        return self._imagine(latent, action).numpy()
-
-    def interpret(self, latent: Array) -> list[Array]:
-        """The readings [N, R], rewards [N] and chances of going on [N] that latents stand for."""
-        return [x.numpy() for x in self._interpret(latent)]
 
     def weights(self) -> dict[str, Array]:
         return arrays.save(self.networks.variables())
@@ -151,11 +114,10 @@ class Learner:
         return arrays.save(self._variables())
 
     def load(self, state: Mapping[str, Array]) -> None:
-        # Version 0.1.0 stored no range of rewards.
-        arrays.load(self._variables(), {"trainer.rewards": self.trainer.rewards.numpy(), **state})
+        arrays.load(self._variables(), state)
 
     def _variables(self) -> dict[str, Variable]:
-        training = {f"trainer.{name}": x for name, x in self.trainer.variables().items()}
+        training = {f"trainer.{name}": x for name, x in self.update.variables().items()}
         return self.networks.variables() | training
 
 

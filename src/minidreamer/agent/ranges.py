@@ -4,6 +4,7 @@ import numpy as np
 
 from minidreamer.agent.arrays import Array
 
+TRACKED = "novelty"  # the bonus that the replay counts, so that its returns are known
 ANY = (-1e38, 1e38)
 # The n-th most extreme reward, and how many times as far out the most extreme is believed to be.
 # A prize counts in full from its second time, but a wild value must keep coming back.

@@ -1,6 +1,6 @@
 """The only mutable state."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -31,6 +31,10 @@ class Variable(Tensor):
         self.anchored = False
         self._snapshot: Tensor | None = None
         self._snapshot_epoch = 0
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """A new variable on the host, with the same value."""
+        return type(self)(self.numpy(), self.storage.dtype)
 
     def read(self) -> Tensor:
         if (trace := tracing.active.get()) is not None:

@@ -1,6 +1,6 @@
 """Choosing actions with a world model."""
 
 from minidreamer.behavior.actor_critic import ActorCritic
-from minidreamer.behavior.planner import plan
+from minidreamer.behavior.planner import Lookahead
 
-__all__ = ["ActorCritic", "plan"]
+__all__ = ["ActorCritic", "Lookahead"]

@@ -1,95 +1,76 @@
 """Learning to act in imagination."""
 
 import math
-
-import numpy as np
+from collections.abc import Callable
+from dataclasses import dataclass
 
 from minidreamer import nn
-from minidreamer.autograd import Noise, Tensor, Variable, concat, stop_gradient, straight_through
-from minidreamer.behavior.actor import Actor
-from minidreamer.behavior.critics import ActionCritic, StateCritic
-from minidreamer.behavior.dream import dream
+from minidreamer.autograd import Noise, Tensor, Variable, stop_gradient
+from minidreamer.behavior.actor import Actor, Choice
+from minidreamer.behavior.critics import Critic, Verdict
+from minidreamer.behavior.dream import Dream
 from minidreamer.behavior.returns import running_product
-from minidreamer.behavior.rolled import RolledStarts
-from minidreamer.common.spec import Spec, Steps
-from minidreamer.config.agent import BehaviorSettings
 from minidreamer.world import WorldModel
-from minidreamer.world.rssm import RSSM
 
 ENTROPY_RATE = 2e-3  # the most that the entropy weight's logarithm moves in an update
 ENTROPY_WEIGHTS = (1e-5, 10)
 
 
+def through_dynamics(verdict: Verdict, choices: Choice) -> Tensor:
+    """R, whose gradient flows back through the model."""
+    return verdict.returns
+
+
+def reinforce(verdict: Verdict, choices: Choice) -> Tensor:
+    """sg(R − v) ln π(a | s)"""
+    return choices.log_prob * stop_gradient(verdict.returns - verdict.baseline)
+
+
+@dataclass
 class ActorCritic(nn.Module):
-    def __init__(
-        self, rssm: RSSM, spec: Spec, settings: BehaviorSettings, rng: np.random.Generator
-    ) -> None:
-        self.settings = settings
-        self.actor = Actor(rssm, spec, settings, rng)
-        self.critic = (
-            StateCritic(rssm, settings, rng)
-            if settings.value == "state"
-            else ActionCritic(rssm, spec.actions, settings, rng)
-        )
-        self.entropy_weight = Variable(settings.entropy_weight)
+    actor: Actor
+    critic: Critic
+    objective: Callable[[Verdict, Choice], Tensor]
+    horizon: int
+    # Action values judge the first choice alone. If gradients flow through the model, that choice
+    # also answers for the actor's later ones, and for their entropy.
+    feedback: bool
+    bonuses: dict[str, float]  # the share that it is paid of each of the world's
+    entropy_weight: Variable
+    target_std: float
 
-    def rolled_starts(self, latent: int) -> RolledStarts | None:
-        settings = self.settings
-        if not (settings.rolled and settings.horizon and settings.value == "action"):
-            return None
-        return RolledStarts(settings.rolled, latent, settings.horizon / settings.roll_steps)
+    def dream(self, world: WorldModel, starts: Tensor, noise: Noise) -> Dream:
+        """The actor at work in the model, from latents [N, L]."""
+        choices = []
 
-    def loss(
-        self,
-        world: WorldModel,
-        steps: Steps[Tensor],
-        latents: Tensor,
-        rolled: RolledStarts | None,
-        noise: Noise,
-    ) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
-        """The actor's loss, the critic's and metrics, from real steps and latents [T, B, L]."""
-        settings = self.settings
-        starts = stop_gradient(latents)[-settings.starts :].reshape(-1, latents.shape[-1])
-        if rolled:
-            starts = concat([starts, rolled.latents])
-        # Action values judge the first choice alone, so its return must answer for the others.
-        as_one = settings.value == "action" and settings.gradient == "dynamics"
-        imagined = dream(world, self.actor, starts, settings.horizon, noise, feedback=as_one)
-        if rolled:
-            rolled.go_on(imagined, noise)
-        if settings.curiosity:
-            imagined.rewards += settings.curiosity * world.disagreement(imagined.latents)
-            bonus = settings.curiosity * stop_gradient(world.disagreement(latents))
-            steps = steps._replace(reward=steps.reward + bonus)
-        share = settings.critic_to_model
-        latents = straight_through(latents, latents * share) if share else stop_gradient(latents)
-        verdict, losses = self.critic.judge(imagined, steps, latents, self.actor, noise)
+        def policy(latent: Tensor) -> Tensor:
+            latent = latent if self.feedback else stop_gradient(latent)
+            choices.append(self.actor.sample(latent, noise))
+            return choices[-1].action
 
-        choices = imagined.stacked(len(verdict.returns))
-        if settings.gradient == "dynamics":
-            objective = verdict.returns
-        else:
-            objective = choices.log_prob * stop_gradient(verdict.returns - verdict.baseline)
-        entropies = choices.entropy
-        if as_one and settings.horizon:
-            reach = running_product(imagined.continues[1:] * settings.discount)
-            later = imagined.stacked(settings.horizon + 1).entropy[1:]
+        latents, rewards = world.imagine(starts, policy, self.horizon, noise)
+        rewards = world.with_bonuses(rewards, latents, self.bonuses)
+        policy(latents[-1])
+        return Dream(latents, choices, rewards, world.continues(latents))
+
+    def actor_loss(self, dream: Dream, verdict: Verdict) -> tuple[Tensor, Tensor]:
+        """−objective / S − η H[π], and the mean entropy. It also adapts η."""
+        judged = len(verdict.returns)
+        choices = dream.stacked(judged)
+        objective, entropies = self.objective(verdict, choices), choices.entropy
+        if self.feedback and dream.horizon:
+            reach = running_product(dream.continues[1:] * self.critic.discount)
+            later = dream.stacked(dream.horizon + 1).entropy[1:]
             entropies += sum(stop_gradient(reach) * later)
         gain = objective / stop_gradient(verdict.scale) + self.entropy_weight * entropies
-        actor_loss = -(verdict.weights * gain).mean()
-        critic_loss = losses["critic"] + settings.replay_weight * losses.get("replay_critic", 0.0)
-        critic_loss += settings.dream_weight * losses.get("dream_critic", 0.0)
+        loss, entropy = -(verdict.weights * gain).mean(), choices.entropy.mean()
+        if self.target_std:
+            target = self.actor.entropy_at(self.target_std, dream.latents[:judged])
+            self._adapt_entropy_weight(target - entropy)
+        return loss, entropy
 
-        entropy = choices.entropy.mean()
-        if settings.target_std:
-            self._adapt_entropy_weight(entropy)
-        metrics = {f"loss/{name}": loss for name, loss in {"actor": actor_loss, **losses}.items()}
-        metrics |= {"entropy": entropy, "entropy_weight": self.entropy_weight.read()}
-        return actor_loss, critic_loss, metrics | {"imagined_return": verdict.returns.mean()}
-
-    def _adapt_entropy_weight(self, entropy: Tensor) -> None:
+    def _adapt_entropy_weight(self, shortfall: Tensor) -> None:
         spec = self.actor.spec
         size = spec.continuous + sum(map(math.log, spec.discrete))
-        shortfall = ((self.actor.entropy_at(self.settings.target_std) - entropy) / size).clip(-1, 1)
-        adapted = self.entropy_weight * (ENTROPY_RATE * shortfall).exp()
+        adapted = self.entropy_weight * (ENTROPY_RATE * (shortfall / size).clip(-1, 1)).exp()
         nn.move_toward(self.entropy_weight, adapted.clip(*ENTROPY_WEIGHTS), 1)

@@ -1,11 +1,9 @@
 """The actor at work inside the world model."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from minidreamer.autograd import Noise, Tensor, stack, stop_gradient
-from minidreamer.behavior.actor import Actor, Choice
-from minidreamer.world import WorldModel
+from minidreamer.autograd import Tensor, stack
+from minidreamer.behavior.actor import Choice
 
 
 @dataclass
@@ -14,32 +12,12 @@ class Dream:
 
     latents: Tensor
     choices: list[Choice]  # the one made in each state
-    rewards: Tensor  # on arriving in each state
+    rewards: Tensor  # on arriving in each state, bonuses included
     continues: Tensor  # the chance that the episode goes on from each state
+
+    @property
+    def horizon(self) -> int:
+        return len(self.latents) - 1
 
     def stacked(self, steps: int) -> Choice:
         return Choice(*[stack(column) for column in zip(*self.choices[:steps], strict=True)])
-
-
-class Verdict(NamedTuple):
-    """A critic's view of a dream's first K states. All but `scale` are [K, N]."""
-
-    returns: Tensor
-    baseline: Tensor
-    weights: Tensor
-    scale: Tensor  # a typical spread of returns
-
-
-def dream(
-    world: WorldModel, actor: Actor, starts: Tensor, horizon: int, noise: Noise, feedback: bool
-) -> Dream:
-    """With `feedback`, gradients also pass through the actor's reply to each imagined state."""
-    choices = []
-
-    def policy(latent: Tensor) -> Tensor:
-        choices.append(actor.sample(latent if feedback else stop_gradient(latent), noise))
-        return choices[-1].action
-
-    latents, rewards = world.imagine(starts, policy, horizon, noise)
-    policy(latents[-1])
-    return Dream(latents, choices, rewards, world.continues(latents))

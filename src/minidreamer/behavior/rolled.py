@@ -6,7 +6,7 @@ from minidreamer import nn
 from minidreamer.autograd import Noise, Tensor, Variable, concat, where
 from minidreamer.behavior.dream import Dream
 from minidreamer.behavior.returns import running_product
-from minidreamer.world.heads import LINEAR_SCORE
+from minidreamer.world.scales import LINEAR_SCORE
 
 
 class RolledStarts(nn.Module):

@@ -1,5 +1,6 @@
 """The arrays that pass between environments, replay and the agent."""
 
+import itertools
 import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -37,6 +38,9 @@ class Spec:
 
     An action vector holds `continuous` values in [-1, 1], then a one-hot block for each entry
     of `discrete`, which gives its number of choices.
+
+    If it is `masked`, the last numbers are 1 for each choice that is allowed, and 0 for the others.
+    A block of zeros says that this is not known.
     """
 
     readings: int
@@ -44,6 +48,7 @@ class Spec:
     discrete: tuple[int, ...] = ()
     image: tuple[int, ...] = ()
     anatomy: Anatomy | None = None  # only where a setting asks for it
+    masked: bool = False
 
     @property
     def pixels(self) -> int:
@@ -52,6 +57,23 @@ class Spec:
     @property
     def numbers(self) -> int:
         return self.readings - self.pixels
+
+    @property
+    def sensed(self) -> int:
+        """The numbers that the model takes in: all but the mask."""
+        return self.numbers - self.masked * sum(self.discrete)
+
+    @property
+    def mask(self) -> slice:
+        """Where it lies among the readings."""
+        return slice(self.sensed, self.numbers)
+
+    @property
+    def blocks(self) -> list[slice]:
+        """The one-hot blocks of a mask, or of the end of an action vector."""
+        return [
+            slice(*x) for x in itertools.pairwise(itertools.accumulate(self.discrete, initial=0))
+        ]
 
     @property
     def actions(self) -> int:
@@ -70,3 +92,14 @@ class Steps[Array](NamedTuple):
     reward: Array  # [...], paid for that action
     first: Array  # [...], 1 or 0
     terminal: Array  # [...], 1 or 0
+
+
+class Batch[Array](NamedTuple):
+    """B sequences of T steps: all that one update learns from."""
+
+    steps: Steps[Array]  # [T, B, ...]
+    latent: Array  # [B, latent], of the step before the first
+    # [T, B], if sequences stop at their episode's end. It is 0 at padding, which is marked `first`.
+    real: Array | None = None
+    bonus: Array | None = None  # [T, B], the reward for novelty, if any is paid
+    slots: Any = None  # [T, B], where the replay keeps the steps

@@ -2,6 +2,7 @@
 
 from minidreamer.config.layers import (
     Table,
+    draft,
     flatten,
     merge,
     nest,
@@ -11,7 +12,6 @@ from minidreamer.config.layers import (
     resolve,
 )
 from minidreamer.config.schema import Config, ReplaySettings
-from minidreamer.config.stored import stored_config
 from minidreamer.config.training import EnvSettings, TrainingSettings
 from minidreamer.config.words import parse_assignments
 
@@ -21,6 +21,7 @@ __all__ = [
     "ReplaySettings",
     "Table",
     "TrainingSettings",
+    "draft",
     "flatten",
     "merge",
     "nest",
@@ -29,5 +30,4 @@ __all__ = [
     "read_preset",
     "read_toml",
     "resolve",
-    "stored_config",
 ]

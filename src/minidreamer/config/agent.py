@@ -1,8 +1,10 @@
-"""The settings of the agent: its world model and its behaviour."""
+"""The settings of the agent: each part's own, and the tables that choose among the parts."""
 
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
+
+from minidreamer.config.section import Section, above_zero, is_on, one_of
 
 
 def _odd(count: int) -> int:
@@ -22,13 +24,8 @@ LONGEST_DREAM = 256
 Width = Annotated[int, Field(ge=1, le=WIDEST)]
 OddCount = Annotated[int, Field(ge=3, le=WIDEST), AfterValidator(_odd)]
 
-
-class Section(BaseModel):
-    """A table of settings. Each field's docstring is its entry in the manual."""
-
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, use_attribute_docstrings=True, allow_inf_nan=False
-    )
+LEARNED_LATENT = one_of("latent", "gaussian", "categorical")
+ACTOR_CRITIC = is_on("actor_critic")
 
 
 class OptimizerSettings(Section):
@@ -48,37 +45,73 @@ class OptimizerSettings(Section):
     """After n updates the learning rate is divided by √(1 + n / `cooling`). 0 keeps it level."""
 
 
-class WorldSettings(Section):
-    latent: Literal["observed", "gaussian", "categorical"] = "observed"
-    """The stochastic latent: the readings themselves, or a learned code of either kind."""
-    stoch: int = Field(48, ge=1, le=1024)
-    """Number of stochastic latent variables."""
+class ObservedLatent(Section):
+    needs = one_of("latent", "observed")
+    priors: int = Field(4, ge=1, le=64)
+    """Networks that predict the change. Each dream follows one, and `predict` takes their mean."""
+
+
+class ContinuousLatent(Section):
+    needs = one_of("latent", "observed", "gaussian")
+    min_std: float = Field(0.005, gt=0)
+    """Least standard deviation of the latent, or of its change."""
+
+
+class CategoricalLatent(Section):
+    needs = one_of("latent", "categorical")
     classes: int = Field(32, ge=2, le=256)
     """Classes of each categorical latent."""
     unimix: float = Field(0.01, ge=0, lt=1)
     """Share of a categorical latent's probability that is spread evenly."""
-    min_std: float = Field(0.005, gt=0)
-    """Least standard deviation of a Gaussian latent."""
+
+
+class LearnedLatent(Section):
+    needs = LEARNED_LATENT
+    stoch: int = Field(48, ge=1, le=1024)
+    """Number of stochastic latent variables."""
+    layers: int = Field(2, ge=1, le=DEEPEST)
+    """Hidden layers of the encoder, and of the decoder."""
+    encoder: Literal["flat", "limbs", "mixed_limbs"] = "flat"
+    """One network, or one for each pair of a MuJoCo body's limbs."""
+    convolutions: Literal["strided", "pooled"] = "strided"
+    """The image networks: PlaNet's 4×4 kernels of stride 2, or DreamerV3's 5×5 with pooling."""
+    channels: tuple[Width, ...] = Field((8, 16, 32, 64), min_length=1, max_length=DEEPEST)
+    """Channels of the image encoder's layers, each of which but a `patch` halves the side."""
+    free_nats: float = Field(1.0, ge=0)
+    """KL divergence below which it gives no gradient."""
+    reconstruction_weight: float = Field(30.0, ge=0)
+    """Weight of the squared error, summed over readings."""
+    image_weight: float = Field(1.0, ge=0)
+    """Weight of the squared error, summed over pixels that run from 0 to 1."""
+    representation_weight: float = Field(0.1, ge=0)
+    """Weight of the KL divergence that trains the posterior."""
+
+
+class StridedImages(Section):
+    needs = LEARNED_LATENT + one_of("convolutions", "strided")
+    patch: int = Field(0, ge=0)
+    """Above 0, the first layer takes whole squares of this side, which is cheaper."""
+
+
+class TwoHotHead(Section):
+    needs = one_of("reward", "twohot")
+    bins: OddCount = 255
+    """Bins of a two-hot reward head."""
+
+
+class WorldSettings(
+    TwoHotHead, StridedImages, CategoricalLatent, LearnedLatent, ContinuousLatent, ObservedLatent
+):
+    latent: Literal["observed", "gaussian", "categorical"] = "observed"
+    """The stochastic latent: the readings themselves, or a learned code of either kind."""
     deter: int = Field(16, ge=1, le=4 * WIDEST)
     """Size of the recurrent state."""
     blocks: int = Field(0, ge=0)
     """Blocks of DreamerV3's block GRU, or 0 for a plain GRU."""
     hidden: int = Field(128, ge=1, le=WIDEST)
     """Width of the hidden layers."""
-    layers: int = Field(2, ge=1, le=DEEPEST)
-    """Hidden layers of the encoder, and of the decoder."""
-    encoder: Literal["flat", "limbs", "mixed_limbs"] = "flat"
-    """For a learned latent: one network, or one for each pair of a MuJoCo body's limbs."""
-    convolutions: Literal["strided", "pooled"] = "strided"
-    """The image networks: PlaNet's 4×4 kernels of stride 2, or DreamerV3's 5×5 with pooling."""
-    channels: tuple[Width, ...] = Field((8, 16, 32, 64), min_length=1, max_length=DEEPEST)
-    """Channels of the image encoder's layers, each of which but a `patch` halves the side."""
-    patch: int = Field(0, ge=0)
-    """Above 0, the first `strided` layer takes whole squares of this side, which is cheaper."""
     prior_layers: int = Field(3, ge=0, le=DEEPEST)
     """Hidden layers of the prior."""
-    priors: int = Field(4, ge=1, le=64)
-    """Priors of an observed latent. Each dream follows one, and a prediction is their mean."""
     head_layers: int = Field(1, ge=0, le=DEEPEST)
     """Hidden layers of the reward head, and of the continue head."""
     norm: Literal["rms", "layer"] = "rms"
@@ -87,18 +120,10 @@ class WorldSettings(Section):
     """How readings are scaled: by their running mean and deviation, or by symlog."""
     reward: Literal["scalar", "twohot", "sparse"] = "scalar"
     """The reward head: a standardised number, two-hot over symexp bins, or a chance and a size."""
-    bins: OddCount = 255
-    """Bins of a two-hot reward head."""
     soft_continue: bool = False
     """Whether the continue head learns the discount, not 1, for a step that goes on."""
     ensemble: int = Field(0, ge=0, le=64)
     """Predictors of the next state whose disagreement measures novelty: 0, or 2 and more."""
-    free_nats: float = Field(1.0, ge=0)
-    """KL divergence below which it gives no gradient."""
-    reconstruction_weight: float = Field(30.0, ge=0)
-    """Weight of the squared error, summed over readings."""
-    image_weight: float = Field(1.0, ge=0)
-    """Weight of the squared error, summed over pixels that run from 0 to 1."""
     reward_weight: float = Field(1.0, ge=0)
     """Weight of the reward loss."""
     bonus_weight: float = Field(0.0, ge=0)
@@ -107,8 +132,6 @@ class WorldSettings(Section):
     """Weight of the continue loss."""
     dynamics_weight: float = Field(5.0, ge=0)
     """Weight of the KL divergence or likelihood that trains the prior."""
-    representation_weight: float = Field(0.1, ge=0)
-    """Weight of the KL divergence that trains the posterior."""
     optimizer: OptimizerSettings = OptimizerSettings(rate=2e-3, weight_decay=0.05)
 
     @property
@@ -123,12 +146,8 @@ class WorldSettings(Section):
 
     @model_validator(mode="after")
     def _sizes_fit(self) -> Self:
-        if self.patch and self.convolutions != "strided":
-            raise ValueError("patch needs convolutions = 'strided'")
         if self.blocks and self.deter % self.blocks:
             raise ValueError(f"deter ({self.deter}) must be a multiple of blocks ({self.blocks})")
-        if self.encoder != "flat" and self.latent == "observed":
-            raise ValueError("an observed latent has no encoder; choose gaussian or categorical")
         layers = 2 * self.layers + 2 * self.head_layers + self.prior_layers * self.priors
         weights = layers * self.hidden**2 + 4 * self.deter**2 // (self.blocks or 1)
         if weights + 4 * self.code_size * self.hidden > MOST_WEIGHTS:
@@ -140,9 +159,8 @@ class WorldSettings(Section):
         return self
 
 
-class PlannerSettings(Section):
-    horizon: int = Field(0, ge=0, le=LONGEST_DREAM)
-    """Steps of each planned action sequence, or 0 for no planner."""
+class CrossEntropyPlanner(Section):
+    needs = above_zero("horizon")
     candidates: int = Field(256, ge=1, le=WIDEST)
     """Sequences that are tried in each round."""
     elites: int = Field(32, ge=1)
@@ -151,12 +169,21 @@ class PlannerSettings(Section):
     """Rounds for each decision."""
     from_actor: int = Field(0, ge=0)
     """Candidates of the first round that the actor proposes."""
+
+
+class PlannedReturn(Section):
+    needs = above_zero("horizon")
     critic: bool = False
     """Whether the critic's value of its last state counts toward a sequence's score."""
     mix: float = Field(1.0, ge=0, le=1)
     """λ of a sequence's score: below 1, the critic's value of each step stands in for the model."""
     disagreement: float = 0.0
     """Reward per standard deviation of disagreement. Above 0, it applies only while exploring."""
+
+
+class PlannerSettings(PlannedReturn, CrossEntropyPlanner):
+    horizon: int = Field(0, ge=0, le=LONGEST_DREAM)
+    """Steps of each planned action sequence, or 0 for no planner."""
 
     @model_validator(mode="after")
     def _candidates_suffice(self) -> Self:
@@ -167,23 +194,40 @@ class PlannerSettings(Section):
         return self
 
 
-class BehaviorSettings(Section):
-    actor_critic: bool = True
-    """Whether an actor and a critic are learned. Without them the agent can only plan."""
-    discount: float = Field(0.993, gt=0, lt=1)
-    """Discount per agent step."""
+class Dreams(Section):
+    needs = ACTOR_CRITIC + above_zero("horizon")
+    mix: float = Field(1.0, ge=0, le=1)
+    """λ of imagined returns: how far they trust the model over the critic."""
+
+
+class ActionValues(Section):
+    needs = Dreams.needs + one_of("value", "action")
+    dream_weight: float = Field(1.0, ge=0)
+    """Weight of the critics' loss on imagined returns, beside that on real steps."""
+    rolled: int = Field(64, ge=0, le=LARGEST_BATCH)
+    """Further dreams, which go on from where those of the last update ended."""
+
+
+class RolledDreams(Section):
+    needs = ActionValues.needs + above_zero("rolled")
+    roll_steps: int = Field(32, ge=1)
+    """Imagined steps after which, on average, such a dream gives way to a new one."""
+
+
+class StateValues(Section):
+    needs = ACTOR_CRITIC + one_of("value", "state")
+    replay_weight: float = Field(0.0, ge=0)
+    """Weight of the state-value critic's loss on real steps."""
+
+
+class ActorAndCritic(Section):
+    needs = ACTOR_CRITIC
     gradient: Literal["dynamics", "reinforce"] = "dynamics"
     """How the actor learns: by backpropagation through the model, or by REINFORCE."""
     horizon: int = Field(4, ge=0, le=LONGEST_DREAM)
     """Imagined steps."""
     starts: int = Field(1, ge=0)
     """Imagine from this many last steps of each replayed sequence; 0 means from all."""
-    rolled: int = Field(64, ge=0, le=LARGEST_BATCH)
-    """Further dreams for action values, which go on from where those of the last update ended."""
-    roll_steps: int = Field(32, ge=1)
-    """Imagined steps after which, on average, such a dream gives way to a new one."""
-    mix: float = Field(1.0, ge=0, le=1)
-    """λ of imagined returns: how far they trust the model over the critic."""
     actor: tuple[Width, ...] = Field((128, 128), max_length=DEEPEST)
     """Widths of the actor's hidden layers."""
     average_rate: float = Field(0.005, gt=0, le=1)
@@ -200,8 +244,6 @@ class BehaviorSettings(Section):
     """The entropy weight adapts to keep this much noise in each action; 0 holds it fixed."""
     value: Literal["action", "state"] = "action"
     """Two action-value critics held to real steps, or DreamerV3's state-value critic."""
-    dream_weight: float = Field(1.0, ge=0)
-    """Weight of the action-value critics' loss on imagined returns, beside that on real steps."""
     critic: tuple[Width, ...] = Field((192, 192), max_length=DEEPEST)
     """Widths of a critic's hidden layers."""
     bins: OddCount = 51
@@ -210,24 +252,27 @@ class BehaviorSettings(Section):
     """Rate at which the slow critics follow."""
     replay_mix: float = Field(0.0, ge=0, le=1)
     """λ of returns along real steps."""
-    replay_weight: float = Field(0.0, ge=0)
-    """Weight of the state-value critic's loss on real steps."""
     critic_to_model: float = Field(0.0, ge=0)
     """Factor on the gradient that the critic's loss on real steps sends into the world model."""
     curiosity: float = 0.0
     """Reward for the actor and critic per standard deviation of the ensemble's disagreement."""
-    planner: PlannerSettings = PlannerSettings()
     actor_optimizer: OptimizerSettings = OptimizerSettings(rate=7e-4, clip=1.0)
     critic_optimizer: OptimizerSettings = OptimizerSettings()
+
+
+class BehaviorSettings(StateValues, RolledDreams, ActionValues, Dreams, ActorAndCritic):
+    actor_critic: bool = True
+    """Whether an actor and a critic are learned. Without them the agent can only plan."""
+    discount: float = Field(0.993, gt=0, lt=1)
+    """Discount per agent step."""
+    planner: PlannerSettings = PlannerSettings()
 
     @model_validator(mode="after")
     def _critic_fits(self) -> Self:
         if self.value == "state" and not self.horizon:
             raise ValueError("value = 'state' needs a horizon of at least 1")
-        if self.replay_weight and (self.value != "state" or self.starts):
-            raise ValueError("replay_weight needs value = 'state' and starts = 0")
-        if self.curiosity and self.value != "state":
-            raise ValueError("curiosity needs value = 'state'")
+        if self.replay_weight and self.starts:
+            raise ValueError("replay_weight needs starts = 0")
         planner = self.planner
         if not self.actor_critic and (planner.from_actor or planner.critic or not planner.horizon):
             raise ValueError(

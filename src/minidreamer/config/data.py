@@ -2,9 +2,7 @@
 
 from pydantic import Field
 
-from minidreamer.config.agent import (
-    Section,
-)
+from minidreamer.config.section import Section
 
 
 class DataSettings(Section):

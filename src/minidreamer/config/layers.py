@@ -41,7 +41,32 @@ _SYNONYMS = {
 
 
 def resolve(*layers: Table) -> Config:
-    """Lay each table over the defaults and over those before it, then validate the result."""
+    """Lay each table over the defaults and over those before it, then validate the result.
+
+    A setting that the chosen parts lack is refused, unless a later layer replaced its part.
+    """
+    config, unused = draft(*layers), {}
+    given = {key: (at, x) for at, layer in enumerate(layers) for key, x in flatten(layer).items()}
+    for key, need in config.unused():
+        chosen_at, _ = given.get(need.key, (0, None))
+        for name, (at, value) in given.items():
+            # Nothing is lost by turning off what is not there.
+            if f"{name}.".startswith(f"{key}.") and at >= chosen_at and value:
+                unused[name] = need
+    if unused:
+        chosen = flatten(config.model_dump())
+        raise UserError(
+            "\n".join(
+                f"{key} would be ignored: it needs {need.key} {need.words}, "
+                f"and that is {chosen[need.key]!r}. Remove it, or change {need.key}."
+                for key, need in unused.items()
+            )
+        )
+    return config
+
+
+def draft(*layers: Table) -> Config:
+    """As `resolve`, but it drops any setting that the chosen parts lack."""
     table = Config().model_dump()
     tables = set(_table_keys(table))
     for layer in layers:
@@ -147,4 +172,11 @@ def preset_names() -> list[str]:
 def read_preset(name: str) -> Table:
     if name not in preset_names():
         raise UserError(f"Unknown preset {name!r}. Choose from {', '.join(preset_names())}.")
-    return read_toml(PRESETS / f"{name}.toml")
+    return read_extending(PRESETS / f"{name}.toml")
+
+
+def read_extending(path: Path) -> Table:
+    """A preset's file, laid over the one that it `extends`."""
+    table = read_toml(path)
+    base = table.pop("extends", None)
+    return merge(read_extending(PRESETS / f"{base}.toml"), table) if base else table

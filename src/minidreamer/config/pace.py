@@ -2,7 +2,7 @@
 
 import math
 
-from minidreamer.config.layers import PRESETS, Table, preset_names, read_toml
+from minidreamer.config.layers import PRESETS, Table, preset_names, read_extending
 from minidreamer.config.schema import Config
 
 EVEN_STEPS = 50_000  # A run of this many agent steps makes one update for each.
@@ -17,7 +17,7 @@ def for_many_steps(preset: object, config: Config) -> Table:
     if (config.training.steps or math.inf) < MANY_STEPS or preset not in preset_names():
         return {}
     path = PRESETS / "many-steps" / f"{preset}.toml"
-    return read_toml(path) if path.exists() else {}
+    return read_extending(path) if path.exists() else {}
 
 
 def pace(config: Config, numbers: int) -> Table:

@@ -2,14 +2,15 @@
 
 import json
 import sys
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal, get_args, get_origin
 
-from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
 from minidreamer.config.schema import Config
+from minidreamer.config.section import Section
 
 _INTRODUCTION = """\
 # Settings
@@ -18,6 +19,9 @@ Presets, `--config FILE.toml`, `--set KEY=VALUE` and `minidreamer.train(settings
 schema; [commands.md](commands.md#where-settings-come-from) gives their order. In a file, the key
 `replay.batch` is `batch` under `[replay]`. An *agent step* is one decision, which lasts
 `env.action_repeat` simulator steps.
+
+Some keys belong to one kind of part. Giving one while another kind is chosen is an error, but
+choosing another kind drops the keys that a preset or an earlier file gave the old one.
 
 This page is written by `python -m minidreamer.config.reference docs/settings.md`.
 """
@@ -28,16 +32,25 @@ def page() -> str:
     return "\n".join([_INTRODUCTION, *_tables(Config(), "")])
 
 
-def _tables(section: BaseModel, prefix: str) -> Iterator[str]:
-    fields = type(section).model_fields
-    if rows := [_row(k, fields[k], v) for k, v in section if not isinstance(v, BaseModel)]:
-        yield "| Key | Default | Allowed | Meaning |\n|---|---|---|---|\n" + "".join(rows)
+def _tables(section: Section, prefix: str) -> Iterator[str]:
+    """One for the keys that always apply, then one for each part."""
+    fields, parts = type(section).model_fields, defaultdict[str, str](str)
+    for name, value in sorted(section, key=lambda item: bool(section.needs_of(item[0]))):
+        if not isinstance(value, Section):
+            parts[_condition(section, name)] += _row(name, fields[name], value)
+    for condition, rows in parts.items():
+        yield f"{condition}| Key | Default | Allowed | Meaning |\n|---|---|---|---|\n{rows}"
     for name, value in section:
-        if isinstance(value, BaseModel):
+        if isinstance(value, Section):
             yield f"## {prefix}{name}\n"
             if description := fields[name].description:
                 yield f"{description}\n"
             yield from _tables(value, f"{prefix}{name}.")
+
+
+def _condition(section: Section, name: str) -> str:
+    needs = [f"`{need.key}` {need.words}".replace("'", "`") for need in section.needs_of(name)]
+    return f"With {', and '.join(needs)}:\n\n" if needs else ""
 
 
 def _row(name: str, field: FieldInfo, default: object) -> str:

@@ -1,5 +1,7 @@
 """The settings of a run, and what each section asks of the others."""
 
+from functools import reduce
+from operator import getitem
 from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
@@ -8,10 +10,10 @@ from minidreamer.config.agent import (
     LARGEST_BATCH,
     MOST_IMAGINED,
     BehaviorSettings,
-    Section,
     WorldSettings,
 )
 from minidreamer.config.data import DataSettings
+from minidreamer.config.section import Section
 from minidreamer.config.training import EnvSettings, TrainingSettings
 
 
@@ -45,6 +47,8 @@ class ReplaySettings(Section):
 class Config(Section):
     """Everything that is needed to repeat a run."""
 
+    format: Literal[2] = 2
+    """Marks stored settings, so that a later version can read them. Leave it as it is."""
     env: EnvSettings = EnvSettings()
     training: TrainingSettings = TrainingSettings()
     replay: ReplaySettings = ReplaySettings()
@@ -78,7 +82,8 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _image_halves(self) -> Self:
-        if self.env.image_size % (shrink := self.world.shrink):
+        shrink = self.world.shrink
+        if self.world.latent != "observed" and self.env.image_size % shrink:
             raise ValueError(
                 f"env.image_size must be a multiple of {shrink}, for world.channels and world.patch"
             )
@@ -113,8 +118,11 @@ class Config(Section):
         return self
 
     def table(self) -> dict[str, Any]:
-        """As nested dictionaries that TOML can hold."""
+        """As nested dictionaries that TOML can hold, with the keys of the chosen parts alone."""
         table = self.model_dump(mode="json", exclude_none=True)
+        for key, _ in self.unused():
+            *path, name = key.split(".")
+            reduce(getitem, path, table).pop(name, None)
         # JSON would write an infinite argument as null.
         table["env"]["args"] = self.env.args
         return table

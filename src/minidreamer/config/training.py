@@ -7,9 +7,7 @@ from typing import Any, Literal
 import tomli_w
 from pydantic import Field, PositiveInt, field_validator
 
-from minidreamer.config.agent import (
-    Section,
-)
+from minidreamer.config.section import Section
 
 
 class EnvSettings(Section):

@@ -27,7 +27,7 @@ def actions(study: Study) -> Finding:
     taken = study.real.action[study.future[: len(steps)]]
     pool = study.real.action[study.age > 0]
     shuffled = pool[np.random.default_rng(0).integers(len(pool), size=taken.shape[:2])]
-    misled = study.model.imagine(study.latents[study.starts], shuffled)
+    misled = study.model.imagine(study.latents[study.starts], shuffled).latents
     right = study.pool(study.model_errors[: len(steps)])
     wrong = study.pool(study.errors_of(misled))
     factor = mean(wrong) / max(mean(right), 1e-9)

@@ -10,7 +10,6 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from minidreamer.agent.foresight import Foresight
 from minidreamer.common.credentials import masked
 from minidreamer.common.files import report_folder
 from minidreamer.data import VALIDATION
@@ -30,7 +29,7 @@ def make_study(agent: Agent, env_args: Mapping[str, Any]) -> Study:
     steps, body = gather(agent, env_args)
     config, interface = agent.config, agent.interface
     return Study(
-        Foresight(agent.learner),
+        agent.learner.foresight,
         steps,
         interface.spec,
         labels(interface.observations),

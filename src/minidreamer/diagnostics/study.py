@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from minidreamer.agent.foresight import Future
 from minidreamer.common.spec import Spec, Steps
 from minidreamer.envs.body import POSITIONS, Body
 from minidreamer.envs.observations import Observations
@@ -42,8 +43,8 @@ class Model(Protocol):
     continues: Callable[[Floats], Floats]
 
     def observe(self, readings: Floats, actions: Floats, first: Floats) -> Floats: ...
-    def imagine(self, latents: Floats, actions: Floats) -> Floats: ...
-    def dream(self, latents: Floats, steps: int) -> Floats: ...
+    def imagine(self, latents: Floats, actions: Floats) -> Future: ...
+    def dream(self, latents: Floats, steps: int) -> Future: ...
     def values(self, latents: Floats) -> Floats | None: ...
 
 
@@ -114,12 +115,12 @@ class Study:
     @cached_property
     def imagined(self) -> Floats:
         """Latents [H, B, L] under the real actions."""
-        return self.model.imagine(self.latents[self.starts], self.real.action[self.future])
+        return self.model.imagine(self.latents[self.starts], self.real.action[self.future]).latents
 
     @cached_property
     def dreamed(self) -> Floats:
         """Latents [H, B, L] with the policy acting on what it imagines."""
-        return self.model.dream(self.latents[self.starts], len(self.steps))
+        return self.model.dream(self.latents[self.starts], len(self.steps)).latents
 
     @cached_property
     def foreseen(self) -> Floats:
@@ -127,7 +128,8 @@ class Study:
         foreseen, size = np.empty_like(self.latents), len(self.starts)
         for start in range(0, len(foreseen), size):  # in batches of the size that is compiled
             at = np.arange(start, start + size).clip(max=len(foreseen) - 1)
-            foreseen[at] = self.model.imagine(self.latents[at - 1], self.real.action[None, at])[0]
+            future = self.model.imagine(self.latents[at - 1], self.real.action[None, at])
+            foreseen[at] = future.latents[0]
         return foreseen
 
     @cached_property

@@ -21,7 +21,17 @@ from minidreamer.nn.functions import (
     symexp,
     symlog,
 )
-from minidreamer.nn.layers import MLP, BlockLinear, Dense, GRUCell, LayerNorm, Linear, MLPs, RMSNorm
+from minidreamer.nn.layers import (
+    MLP,
+    BlockLinear,
+    Dense,
+    GRUCell,
+    LayerNorm,
+    Layers,
+    Linear,
+    MLPs,
+    RMSNorm,
+)
 from minidreamer.nn.module import Module, Parameter
 from minidreamer.nn.optimizers import AdamW, LaProp, Optimizer
 from minidreamer.nn.statistics import Standardizer, move_toward, trail
@@ -41,6 +51,7 @@ __all__ = [
     "Histogram",
     "LaProp",
     "LayerNorm",
+    "Layers",
     "Linear",
     "MLPs",
     "Module",

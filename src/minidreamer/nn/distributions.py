@@ -6,10 +6,18 @@ from typing import Self
 
 import numpy as np
 
-from minidreamer.autograd import Noise, Tensor, minimum, stop_gradient, straight_through
+from minidreamer.autograd import Noise, Tensor, minimum, stop_gradient, straight_through, where
 from minidreamer.nn.functions import log_softmax, one_hot_argmax, softmax, softplus
 
 HALF_LOG_TAU = 0.5 * math.log(math.tau)
+
+
+def race(chances: Tensor, noise: Noise) -> Tensor:
+    """Speeds [..., classes] of which each is the greatest in proportion to its chance.
+
+    It is a race of exponential clocks: the Gumbel-max trick with one logarithm fewer.
+    """
+    return chances / -noise.uniform(chances.shape).log()
 
 
 @dataclass
@@ -27,10 +35,17 @@ class Categorical:
         probs = softmax(logits) * (1 - unimix) + unimix / logits.shape[-1]
         return cls(probs, probs.log())
 
+    @classmethod
+    def among(cls, allowed: Tensor, logits: Tensor, unimix: float = 0) -> Self:
+        """As `from_logits`, with no chance for the classes where `allowed` is 0."""
+        masked = cls.from_logits(where(allowed, logits, -1e9))
+        if not unimix:
+            return masked
+        probs = masked.probs * (1 - unimix) + allowed * (unimix / allowed.sum(-1, keepdims=True))
+        return cls(probs, where(allowed, probs, 1).log())
+
     def sample(self, noise: Noise) -> Tensor:
-        # A race of exponential clocks: the Gumbel-max trick with one logarithm fewer.
-        winner = one_hot_argmax(self.probs / -noise.uniform(self.probs.shape).log())
-        return straight_through(winner, self.probs)
+        return straight_through(one_hot_argmax(race(self.probs, noise)), self.probs)
 
     def mode(self) -> Tensor:
         return straight_through(one_hot_argmax(self.probs), self.probs)

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -128,6 +129,7 @@ class MLPs(Module):
         rng: np.random.Generator,
         gain: float = 1,
     ) -> None:
+        self.members = members
         sizes, gains = [inputs, *hidden, outputs], [1.0] * len(hidden) + [gain]
         self.weights = [
             truncated_normal(rng, (members, *pair), gain / math.sqrt(pair[0]))
@@ -140,6 +142,21 @@ class MLPs(Module):
             x = silu(_unit_rms(x)) if layer else x
             x = x.block_matmul(weight) + bias.reshape(len(weight), -1)
         return x
+
+
+@dataclass
+class Layers:
+    """Makes the hidden layers of one model, which share a width and a norm."""
+
+    width: int
+    norm: type[RMSNorm]
+    rng: np.random.Generator
+
+    def dense(self, inputs: int) -> Dense:
+        return Dense(inputs, self.width, self.rng, self.norm)
+
+    def mlp(self, inputs: int, depth: int, outputs: int | None, gain: float = 1) -> MLP:
+        return MLP(inputs, [self.width] * depth, outputs, self.rng, gain, self.norm)
 
 
 class GRUCell(Module):

@@ -16,11 +16,13 @@ def policy_model(agent: Agent) -> ModelProto:
     The state is the latent, the last action, and the number of calls that have returned it.
     """
     spec, latent_size = agent.interface.spec, agent.learner.latent_size
+    networks = agent.learner.networks
 
     def step(readings: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         latent, previous, held = state[None, :latent_size], state[None, latent_size:-1], state[-1:]
         first = held.equal(0)
-        action, latent = agent.learner.networks.act(latent, readings[None], previous, first, None)
+        latent = networks.see(latent, readings[None], previous, first, None)
+        action = networks.act(latent, None)
         is_due = first + held.equal(agent.action_repeat)
         memory = where(is_due, concat([latent[0], action[0]]), state[:-1])
         return memory[latent_size:], concat([memory, where(is_due, 1, held + 1)])

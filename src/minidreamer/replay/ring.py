@@ -1,12 +1,12 @@
 """A ring of the latest steps, each with the latent state that the model last gave it."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from minidreamer.common.errors import UserError
-from minidreamer.common.spec import Spec, Steps
+from minidreamer.common.spec import Batch, Spec, Steps
 from minidreamer.config import ReplaySettings
 from minidreamer.replay.novelty import MEMORY, Novelty
 
@@ -14,14 +14,6 @@ type Floats = NDArray[np.float32]
 type Integers = NDArray[np.int64]
 
 MOST_DRAWS = 1000  # in search of steps that are not held out
-
-
-class Batch(NamedTuple):
-    steps: Steps[Floats]  # [T, B, ...]
-    latent: Floats  # [B, latent], of the step before the first
-    slots: Integers  # [T, B], where the steps lie in the ring
-    mask: Floats | None  # [T, B], 0 at padding; None if sequences run across episode ends
-    bonus: Floats | None  # [T, B], the reward for novelty, if any is paid
 
 
 def step_bytes(settings: ReplaySettings, spec: Spec, latent_size: int) -> int:
@@ -88,22 +80,26 @@ class Replay:
         for name, column in self._columns.items():
             column[slots] = values[name]
 
-    def outcomes(self) -> tuple[Steps[Floats], Floats | float]:
-        """All steps [T, N, ...] of the streams in order, with no readings, and their bonuses."""
+    def outcomes(self, actions: bool = False) -> tuple[Steps[Floats], Floats | float]:
+        """All steps [T, N, ...] of the streams in order, and their bonuses.
+
+        Their readings are left empty, and so are their actions unless these are asked for.
+        """
         slots = np.arange(self.oldest, self.added).reshape(-1, self._streams) % self.capacity
-        steps = Steps(self._steps.readings[:0], *(column[slots] for column in self._steps[1:]))
+        wanted = Steps(slots[:0], slots if actions else slots[:0], slots, slots, slots)
+        steps = Steps(*(column[at] for column, at in zip(self._steps, wanted, strict=True)))
         return steps, self._novelty.bonus(self._sights[slots]) if self._novelty else 0.0
 
-    def sample(self, rng: np.random.Generator) -> Batch:
+    def sample(self, rng: np.random.Generator) -> Batch[Floats]:
         """Sequences that run across episode ends, or `within_episodes` are padded at the tail."""
-        settings, mask = self._settings, None
+        settings, real = self._settings, None
         rewarded = self._rewarded_steps(rng)
         if settings.within_episodes:
             anchors = np.append(rewarded, self._training_steps(settings.batch - len(rewarded), rng))
             starts = self._back_from(anchors, rng)
-            real = self._in_episode(starts + self._offsets, starts)
-            numbers = starts + np.minimum(self._offsets, (real.sum(0) - 1) * self._streams)
-            mask = real.astype(np.float32)
+            inside = self._in_episode(starts + self._offsets, starts)
+            numbers = starts + np.minimum(self._offsets, (inside.sum(0) - 1) * self._streams)
+            real = inside.astype(np.float32)
         else:
             stop = self.added - self._offsets[-1, 0]
             starts = rng.integers(self.oldest, stop, settings.batch)
@@ -117,7 +113,17 @@ class Replay:
         latent = self._latents[before % self.capacity].astype(np.float32, copy=False)
         latent[before < self.oldest] = 0
         bonus = self._novelty.bonus(self._sights[slots]) if self._novelty else None
-        return Batch(self.gather(slots), latent, slots, mask, bonus)
+        steps = self.gather(slots)
+        if real is not None:
+            steps.first[real == 0] = 1  # No transition may end in padding.
+        return Batch(steps, latent, real, bonus, slots)
+
+    def blank(self) -> Batch[Floats]:
+        """A batch of the shapes that `sample` gives, even before any step is stored."""
+        slots = np.zeros((self._settings.length, self._settings.batch), np.int64)
+        ones, latent = np.ones(slots.shape, np.float32), self._latents[slots[0]].astype(np.float32)
+        real = ones if self._settings.within_episodes else None
+        return Batch(self.gather(slots), latent, real, ones if self._novelty else None, slots)
 
     def _rewarded_steps(self, rng: np.random.Generator) -> Integers:
         """The numbers of steps that paid something, for that share of a batch."""
@@ -180,9 +186,9 @@ class Replay:
         readings = np.concatenate([steps.readings, pixels], -1) if self._numbers else pixels
         return steps._replace(readings=readings)
 
-    def refresh(self, batch: Batch, latents: Floats) -> None:
+    def refresh(self, batch: Batch[Floats], latents: Floats) -> None:
         """Store newer latents [T, B, latent] for a batch. Call it before the next `add`."""
-        real = ... if batch.mask is None else batch.mask > 0
+        real = ... if batch.real is None else batch.real > 0
         self._latents[batch.slots[real]] = latents[real]
 
     def read(self, start: int) -> dict[str, NDArray[Any]]:

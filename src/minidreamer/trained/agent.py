@@ -80,8 +80,10 @@ class Agent:
             )
         seen = np.stack([self.interface.observations.encode(each) for each in observations])
         taken = np.stack([self.interface.actions.encode(a) for a in (*actions, *future_actions)])
-        past, future = np.split(taken[None], [len(actions)], axis=1)
-        readings, rewards, continues = self.learner.predict(seen[None], past, future)
+        model = self.learner.foresight
+        latents, rewards, continues = (
+            x[:, 0] for x in model.predict(seen[:, None], taken[:, None])
+        )
         scale = self.action_repeat if self.config.env.repeat_reward == "mean" else 1
-        predicted = self.interface.observations.decode(readings[0])
-        return Prediction(predicted, rewards[0] * scale, continues[0])
+        predicted = self.interface.observations.decode(model.decode(latents))
+        return Prediction(predicted, rewards * scale, continues)

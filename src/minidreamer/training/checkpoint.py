@@ -14,8 +14,7 @@ from safetensors.numpy import save_file
 
 from minidreamer.common.errors import UserError
 from minidreamer.common.files import replacing
-
-FORMAT = "1"
+from minidreamer.training import migrations
 
 type Arrays = dict[str, NDArray[Any]]
 
@@ -39,7 +38,11 @@ def write(path: Path, checkpoint: Checkpoint) -> None:
     checksum = zlib.crc32(facts.encode())
     for key in sorted(arrays):
         checksum = _add(checksum, key, arrays[key])
-    metadata = {"minidreamer_format": FORMAT, "facts": facts, "checksum": str(checksum)}
+    metadata = {
+        "minidreamer_format": str(migrations.FORMAT),
+        "facts": facts,
+        "checksum": str(checksum),
+    }
     with replacing(path) as partial:
         try:
             save_file(arrays, partial, metadata)
@@ -52,7 +55,9 @@ def read(path: Path, keeps: Callable[[str], bool] = lambda key: True) -> Checkpo
     try:
         with safe_open(path, "numpy", backend="pread") as file:  # A mapping would stay resident.
             metadata = file.metadata() or {}
-            _require_format(path, metadata.get("minidreamer_format"))
+            if (found := metadata.get("minidreamer_format")) is None:
+                raise Unreadable(f"{path} was not written by minidreamer.")
+            migrations.require_format(path, found)
             checkpoint = Checkpoint({}, dict(json.loads(metadata["facts"])))
             checksum = zlib.crc32(metadata["facts"].encode())
             for key in sorted(file.keys()):
@@ -69,7 +74,8 @@ def read(path: Path, keeps: Callable[[str], bool] = lambda key: True) -> Checkpo
         ) from None
     if metadata.get("checksum", str(checksum)) != str(checksum):  # Version 0.1.0 wrote none.
         raise Unreadable(f"{path} is damaged: its checksum is wrong. Restore it from a copy.")
-    return checkpoint
+    with taking_in(path):
+        return Checkpoint(*migrations.upgrade(int(found), *checkpoint))
 
 
 def is_weight(key: str) -> bool:
@@ -107,13 +113,3 @@ def require_like(facts: dict[str, Any], example: dict[str, Any]) -> None:
 def _add(checksum: int, key: str, array: NDArray[Any]) -> int:
     checksum = zlib.crc32(f"{key} {array.dtype.name} {array.shape}".encode(), checksum)
     return zlib.crc32(array.reshape(-1).view(np.uint8).data, checksum)
-
-
-def _require_format(path: Path, found: str | None) -> None:
-    if found is None:
-        raise Unreadable(f"{path} was not written by minidreamer.")
-    if found != FORMAT:
-        raise UserError(
-            f"{path} has format {found}, and this minidreamer reads format {FORMAT}. "
-            "Install the version that is named in the run's versions.json."
-        )

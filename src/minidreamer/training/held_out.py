@@ -6,7 +6,9 @@ from collections import defaultdict
 import numpy as np
 
 from minidreamer.agent import Learner
-from minidreamer.common.spec import BRIGHTEST, Spec, Steps
+from minidreamer.agent.foresight import Future
+from minidreamer.agent.scoring import misses
+from minidreamer.common.spec import Spec
 from minidreamer.envs.spaces import Floats
 from minidreamer.replay import Replay
 
@@ -20,25 +22,23 @@ def held_out_metrics(learner: Learner, replay: Replay) -> dict[str, float]:
     if not real.any():
         return {}
     columns: dict[int, dict[str, list[Floats]]] = defaultdict(lambda: defaultdict(list))
-    latent = np.zeros((EPISODES, learner.latent_size), np.float32)
+    model, latent = learner.foresight, None
     for t in range(len(slots)):
-        ahead = [
-            Steps(*x) for x in zip(*replay.gather(slots[t : t + HORIZONS[-1] + 1]), strict=True)
-        ]
-        now = ahead[0]
-        latent = imagined = learner.observe(latent, now.readings, now.action, now.first)
-        for horizon, step in enumerate(ahead):
+        ahead = replay.gather(slots[t : t + HORIZONS[-1] + 1])
+        seen = model.observe(ahead.readings[:1], ahead.action[:1], ahead.first[:1], latent)
+        latent, path = seen[0], Future(seen, model.rewards(seen), model.continues(seen))
+        if len(ahead.action) > 1:
+            future = model.imagine(latent, ahead.action[1:])
+            path = Future(*map(np.concatenate, zip(path, future, strict=True)))
+        for horizon in [each for each in HORIZONS if each < len(ahead.action)]:
+            truth = ahead.readings[horizon]
+            found = _errors(learner.spec, model.decode(path.latents[horizon]), truth, "error")
             if horizon:
-                imagined = learner.imagine(imagined, step.action)
-            if horizon in HORIZONS:
-                readings, reward, continues = learner.interpret(imagined)
-                found = _errors(learner.spec, readings, step.readings, "error")
-                if horizon:
-                    found |= _errors(learner.spec, now.readings, step.readings, "no_change_error")
-                found |= {"paid": step.reward, "reward": reward}
-                found |= {"ended": step.terminal, "end": 1 - continues}
-                for name, values in found.items():
-                    columns[horizon][name].append(values[real[t + horizon]])
+                found |= _errors(learner.spec, ahead.readings[0], truth, "no_change_error")
+            found |= {"paid": ahead.reward[horizon], "reward": path.rewards[horizon]}
+            found |= {"ended": ahead.terminal[horizon], "end": 1 - path.continues[horizon]}
+            for name, values in found.items():
+                columns[horizon][name].append(values[real[t + horizon]])
     metrics = {"held_out/episodes": float(real[0].sum())}
     for horizon, lists in columns.items():
         summary = _summarise({name: np.concatenate(parts) for name, parts in lists.items()})
@@ -48,9 +48,9 @@ def held_out_metrics(learner: Learner, replay: Replay) -> dict[str, float]:
 
 def _errors(spec: Spec, guess: Floats, truth: Floats, name: str) -> dict[str, Floats]:
     """Mean squared errors [N] of the numbers in their own units, and of pixels from 0 to 1."""
-    numbers, pixels = np.hsplit(np.subtract(guess, truth, dtype=np.float32), [spec.numbers])
-    parts = {"reading": numbers, "image": pixels / np.float32(BRIGHTEST)}
-    return {f"{kind}_{name}": np.square(x).mean(1) for kind, x in parts.items() if x.size}
+    numbers, pixels = np.hsplit(misses(spec, guess, truth, power=2), [spec.numbers])
+    parts = {"reading": numbers, "image": pixels}
+    return {f"{kind}_{name}": x.mean(1) for kind, x in parts.items() if x.size}
 
 
 def _summarise(columns: dict[str, Floats]) -> dict[str, float]:

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from minidreamer.config import TrainingSettings, stored_config
+from minidreamer.config import TrainingSettings
 
 
 def fraction_done(settings: TrainingSettings, steps: int, seconds: float) -> float:
@@ -19,7 +19,4 @@ def reached_limit(settings: TrainingSettings, facts: dict[str, Any]) -> bool:
 
 def is_judged(facts: dict[str, Any]) -> bool:
     """Whether the weights of a `latest` checkpoint with these facts have been evaluated."""
-    if "judged" in facts:
-        return bool(facts["judged"])
-    # Version 0.1.0 did not note it, and closed each run with an evaluation.
-    return reached_limit(stored_config(facts["config"]).training, facts)
+    return bool(facts["judged"])

@@ -119,9 +119,9 @@ class _Exam:
         """Of the model, and of assuming no change."""
         readings, actions = self._windows.readings, self._windows.action[:, 1:]
         seen = actions.shape[1] // 2
-        predicted, _, _ = self._learner.predict(
-            readings[:, : seen + 1], actions[:, :seen], actions[:, seen:]
-        )
+        model = self._learner.foresight
+        future = model.predict(readings[:, : seen + 1].swapaxes(0, 1), actions.swapaxes(0, 1))
+        predicted = model.decode(future.latents).swapaxes(0, 1)
         error, unchanged = (
             float(np.mean(abs(guess - readings[:, seen + 1 :]) * self._weights))
             for guess in (predicted, readings[:, seen, None])

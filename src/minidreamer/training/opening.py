@@ -51,7 +51,7 @@ def open_trainer(
     """
     if isinstance(known, Checkpoint):
         interface = Interface.from_json(known.facts["interface"])
-        shares_state = known.facts["envs"].get("lends", False)
+        shares_state = known.facts["envs"]["lends"]
     else:
         interface, shares_state, *_ = known or examine(config.env, factory)
     with ExitStack() as stack:

@@ -16,13 +16,14 @@ from filelock import FileLock, Timeout
 
 from minidreamer.common import credentials, files
 from minidreamer.common.errors import UserError
-from minidreamer.config import Config, Table, flatten, read_toml, stored_config
+from minidreamer.config import Config, Table, flatten, read_toml
 from minidreamer.envs import Interface
 from minidreamer.envs.trust import note_as_own
 from minidreamer.replay import Replay
 from minidreamer.training import checkpoint
 from minidreamer.training.checkpoint import Checkpoint, Unreadable
 from minidreamer.training.limits import is_judged, reached_limit
+from minidreamer.training.migrations import stored_config
 from minidreamer.training.progress import say
 
 _PRETRAINED = Path(__file__).parent.parent / "pretrained"
@@ -203,7 +204,7 @@ class Run:
         path = self.checkpoint_path(name)
         saved = checkpoint.read(path, keeps)
         needed = {"config", "interface", "steps", "seconds"}
-        needed |= {"replay", "settled"} if name == "latest" else {"score"}
+        needed |= {"replay", "settled", "judged"} if name == "latest" else {"score"}
         numbers = (saved.facts.get(key, 0) for key in _NUMBERS)
         if needed - saved.facts.keys() or not all(isinstance(x, int | float) for x in numbers):
             raise Unreadable(f"{path} is not a run's {name} checkpoint.")

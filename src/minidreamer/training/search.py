@@ -27,17 +27,17 @@ class Search:
     ) -> None:
         self._most_steps, self._actions, self._rng = most_steps, interface.actions, rng
         self._holds = np.zeros(count, int)  # steps left
-        self._found = not most_steps
+        self.found = not most_steps
         self._has_looked = False
 
     def goes_on(self, steps: int) -> bool:
-        self._found |= steps >= self._most_steps
-        return self._has_looked and not self._found
+        self.found |= steps >= self._most_steps
+        return self._has_looked and not self.found
 
     def look_at(self, steps: Steps[Floats]) -> None:
         """Steps [T, N, ...] of N streams."""
         self._has_looked = True
-        self._found = self._found or has_signal(steps)
+        self.found = self.found or has_signal(steps)
 
     def act(self, previous: Floats) -> Floats:
         """[N, A] -> [N, A]. A new episode, whose `previous` action is 0, gets a new one."""
@@ -49,11 +49,11 @@ class Search:
         return action
 
     def state(self) -> dict[str, Any]:
-        return {"holds": self._holds.tolist(), "found": self._found, "looked": self._has_looked}
+        return {"holds": self._holds.tolist(), "found": self.found, "looked": self._has_looked}
 
     def load(self, state: dict[str, Any]) -> None:
-        self._holds[:] = state.get("holds", 0)
-        self._found, self._has_looked = state.get("found", True), state.get("looked", True)
+        self._holds[:] = state["holds"]
+        self.found, self._has_looked = state["found"], state["looked"]
 
 
 def has_signal(steps: Steps[Floats]) -> bool:

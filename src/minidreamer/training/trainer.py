@@ -150,7 +150,7 @@ class Trainer:
         if self.replay.added >= self._tracked + min(self._tracked, self.replay.capacity) // 50 + 1:
             self._track()
         batch = self.replay.sample(self._rng)
-        pending = self.learner.start_update(batch.steps, batch.latent, batch.mask, batch.bonus)
+        pending = self.learner.start_update(batch)
         try:
             yield
         finally:
@@ -160,7 +160,7 @@ class Trainer:
 
     def _track(self) -> None:
         """Look over all stored rewards. It is done seldom enough to cost the same at any size."""
-        steps, bonus = self.replay.outcomes()
+        steps, bonus = self.replay.outcomes(actions=not self._search.found)
         self.learner.track(steps, bonus)
         self._search.look_at(steps)
         self._tracked = self.replay.added
@@ -194,11 +194,11 @@ class Trainer:
             raise UserError(f"The checkpoint does not fit this agent: {error}") from error
         for name, actor in self._actors.items():
             actor.load(state.groups[name])
-        self._search.load(state.facts.get("search", {}))
+        self._search.load(state.facts["search"])
         self._action = state.groups["envs"]["next_action"]
         self._rng.bit_generator.state = state.facts["rng"]
         self._unlearned = state.facts["unlearned"]
         self._owed = state.facts["owed"]
-        self._tracked = state.facts.get("tracked", 0)
+        self._tracked = state.facts["tracked"]
         self.updates = state.facts["updates"]
         return self.collector.load(state.groups["envs"], state.facts["envs"])

@@ -1,6 +1,7 @@
-"""The world model."""
+"""The world model, and the parts that it can be made of."""
 
+from minidreamer.world.bonuses import Bonus
+from minidreamer.world.heads import RewardHead
 from minidreamer.world.model import WorldModel
-from minidreamer.world.rssm import State
 
-__all__ = ["State", "WorldModel"]
+__all__ = ["Bonus", "RewardHead", "WorldModel"]

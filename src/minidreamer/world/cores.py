@@ -1,23 +1,17 @@
 """The recurrent step of the RSSM: (deter, stoch, action) -> the next deter."""
 
-import numpy as np
-
 from minidreamer import nn
 from minidreamer.autograd import Tensor, concat
-from minidreamer.config.agent import WorldSettings
 from minidreamer.nn.layers import gated_update
-
-NORMS = {"rms": nn.RMSNorm, "layer": nn.LayerNorm}
 
 
 class GRUCore(nn.Module):
     """PlaNet's: one hidden layer, then a GRU."""
 
-    def __init__(
-        self, stoch: int, actions: int, settings: WorldSettings, rng: np.random.Generator
-    ) -> None:
-        self.mix = nn.Dense(stoch + actions, settings.hidden, rng, NORMS[settings.norm])
-        self.gru = nn.GRUCell(settings.hidden, settings.deter, rng)
+    def __init__(self, deter: int, stoch: int, actions: int, layers: nn.Layers) -> None:
+        self.deter, self.stoch = deter, stoch
+        self.mix = layers.dense(stoch + actions)
+        self.gru = nn.GRUCell(layers.width, deter, layers.rng)
 
     def embed(self, action: Tensor) -> Tensor:
         return action
@@ -30,16 +24,15 @@ class BlockCore(nn.Module):
     """DreamerV3's: a GRU in blocks, which hear of each other through one narrow layer."""
 
     def __init__(
-        self, stoch: int, actions: int, settings: WorldSettings, rng: np.random.Generator
+        self, deter: int, stoch: int, actions: int, layers: nn.Layers, blocks: int
     ) -> None:
-        deter, hidden, norm = settings.deter, settings.hidden, NORMS[settings.norm]
-        self.blocks = settings.blocks
-        self.from_deter = nn.Dense(deter, hidden, rng, norm)
-        self.from_stoch = nn.Dense(stoch, hidden, rng, norm)
-        self.from_action = nn.Dense(actions, hidden, rng, norm)
-        self.hidden = nn.BlockLinear(deter + 3 * hidden * self.blocks, deter, self.blocks, rng)
-        self.norm = norm(deter)
-        self.gates = nn.BlockLinear(deter, 3 * deter, self.blocks, rng)
+        self.deter, self.stoch, self.blocks = deter, stoch, blocks
+        self.from_deter = layers.dense(deter)
+        self.from_stoch = layers.dense(stoch)
+        self.from_action = layers.dense(actions)
+        self.hidden = nn.BlockLinear(deter + 3 * layers.width * blocks, deter, blocks, layers.rng)
+        self.norm = layers.norm(deter)
+        self.gates = nn.BlockLinear(deter, 3 * deter, blocks, layers.rng)
 
     def embed(self, action: Tensor) -> Tensor:
         """The part that needs no state, and so can be done for a whole sequence at once."""
@@ -56,3 +49,6 @@ class BlockCore(nn.Module):
         return gated_update(self.gates(x).reshape(batch, self.blocks, -1), blocks).reshape(
             batch, -1
         )
+
+
+type Core = GRUCore | BlockCore

@@ -1,71 +1,25 @@
-"""What goes into the model and comes out of it, in units that suit a network."""
+"""The kinds of reward head. Each reads latents [..., L], and gives one number [...] for each."""
 
-import numpy as np
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
 
 from minidreamer import nn
-from minidreamer.autograd import Tensor, full
-from minidreamer.config.agent import WorldSettings
-from minidreamer.world.cores import NORMS
-
-LINEAR_SCORE = 8  # standard deviations
-WILD_SCORE = 200  # deviations of the other values, past which one is left out of the statistics
-LARGEST_SCORE = LINEAR_SCORE + 40
+from minidreamer.autograd import Tensor
 
 
-class StandardScale(nn.Standardizer):
-    """Standard scores that outliers do not move, and that grow as a logarithm far out."""
+class RewardHead(nn.Module, ABC):
+    @abstractmethod
+    def __call__(self, latents: Tensor) -> Tensor:
+        """The reward that is expected on arriving at each latent."""
 
-    def update(self, x: Tensor, weights: Tensor | None = None) -> None:
-        x = x.reshape(-1, len(self.mean))
-        kept = every = full((len(x), 1), 1) if weights is None else weights.reshape(-1, 1)
-        # No value among n lies √n deviations from their mean, so a small batch needs a lower bar.
-        bar = min(6**2, max(len(x) / 4, 3**2))
-        for _ in range(2):  # Large outliers hide smaller ones.
-            squares, variance = _spread(x, kept)
-            kept = every * (squares <= variance * bar)
-        squares, variance = _spread(x, kept)
-        # A reading that is constant but for rare events has only those to give it a scale.
-        varies = variance > (1e-5 * self.mean).square()
-        super().update(x, every * (1 - varies * (squares > variance * WILD_SCORE**2)))
-
-    def __call__(self, x: Tensor) -> Tensor:
-        score = super().__call__(x)
-        inner = score.clip(-LINEAR_SCORE, LINEAR_SCORE)
-        return (inner + nn.symlog(score - inner)).clip(-LARGEST_SCORE, LARGEST_SCORE)
-
-    def invert(self, x: Tensor) -> Tensor:
-        inner = x.clip(-LINEAR_SCORE, LINEAR_SCORE)
-        return super().invert(inner + nn.symexp(x.clip(-LARGEST_SCORE, LARGEST_SCORE) - inner))
+    @abstractmethod
+    def loss(self, latents: Tensor, reward: Tensor, first: Tensor) -> Tensor:
+        """Of steps [T, B]. Where `first` is 1 an episode began, and nothing was paid."""
 
 
-def _spread(x: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
-    """Squared distances [N, C] from each column's weighted mean, and their weighted mean [C]."""
-    total = weights.sum(0)
-    squares = (x - (x * weights).sum(0) / total).clip(-1e18, 1e18).square()
-    return squares, (squares * weights).sum(0) / total
-
-
-class SymlogScale(nn.Module):
-    def update(self, x: Tensor, weights: Tensor | None = None) -> None:
-        """It has no statistics."""
-
-    def __call__(self, x: Tensor) -> Tensor:
-        return nn.symlog(x)
-
-    def invert(self, x: Tensor) -> Tensor:
-        return nn.symexp(x)
-
-
-def head(
-    latent: int, outputs: int, settings: WorldSettings, rng: np.random.Generator, gain: float
-) -> nn.MLP:
-    hidden = [settings.hidden] * settings.head_layers
-    return nn.MLP(latent, hidden, outputs, rng, gain, NORMS[settings.norm])
-
-
-class TwoHotReward(nn.Module):
-    def __init__(self, latent: int, settings: WorldSettings, rng: np.random.Generator) -> None:
-        self.logits = head(latent, settings.bins, settings, rng, gain=0)
+@dataclass
+class TwoHotReward(RewardHead):
+    logits: nn.MLP
 
     def __call__(self, latents: Tensor) -> Tensor:
         return nn.TwoHot(self.logits(latents)).mean
@@ -74,12 +28,12 @@ class TwoHotReward(nn.Module):
         return -nn.TwoHot(self.logits(latents)).log_prob(reward)
 
 
-class ScalarReward(nn.Module):
-    """Squared error in standard deviations. A first step's reward is no reward, and is left out."""
+@dataclass
+class ScalarReward(RewardHead):
+    """Squared error in standard deviations."""
 
-    def __init__(self, latent: int, settings: WorldSettings, rng: np.random.Generator) -> None:
-        self.score = head(latent, 1, settings, rng, gain=0)
-        self.scale = nn.Standardizer(1)
+    score: nn.MLP
+    scale: nn.Standardizer = field(default_factory=lambda: nn.Standardizer(1))
 
     def __call__(self, latents: Tensor) -> Tensor:
         return self.scale.invert(self.score(latents))[..., 0]
@@ -90,11 +44,11 @@ class ScalarReward(nn.Module):
         return (error * (1 - first)).square()
 
 
-class SparseReward(nn.Module):
+@dataclass
+class SparseReward(RewardHead):
     """The chance of any reward, times its size. The many zeros do not drag the size toward 0."""
 
-    def __init__(self, latent: int, settings: WorldSettings, rng: np.random.Generator) -> None:
-        self.outputs = head(latent, 2, settings, rng, gain=0)
+    outputs: nn.MLP
 
     def __call__(self, latents: Tensor) -> Tensor:
         outputs = self.outputs(latents)
@@ -104,11 +58,3 @@ class SparseReward(nn.Module):
         outputs, paid = self.outputs(latents), 1 - reward.equal(0)
         size_error = (outputs[..., 1] - nn.symlog(reward)).square()
         return (paid * size_error - nn.Bernoulli(outputs[..., 0]).log_prob(paid)) * (1 - first)
-
-
-type Reward = ScalarReward | TwoHotReward | SparseReward
-REWARDS: dict[str, type[Reward]] = {
-    "scalar": ScalarReward,
-    "twohot": TwoHotReward,
-    "sparse": SparseReward,
-}

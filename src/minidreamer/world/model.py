@@ -1,147 +1,136 @@
 """The world model and its loss."""
 
-from collections.abc import Callable
-
-import numpy as np
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 
 from minidreamer import nn
 from minidreamer.autograd import Noise, Tensor, concat, full, stack
-from minidreamer.common.errors import UserError
-from minidreamer.common.spec import Spec, Steps
-from minidreamer.config.agent import WorldSettings
-from minidreamer.world.cores import NORMS
-from minidreamer.world.ensemble import Ensemble
-from minidreamer.world.heads import REWARDS, ScalarReward, StandardScale, SymlogScale, head
+from minidreamer.common.spec import Batch, Spec
+from minidreamer.world.bonuses import Bonus
+from minidreamer.world.heads import RewardHead
 from minidreamer.world.images import Vision
-from minidreamer.world.limbs import LimbEncoder
-from minidreamer.world.observed import OnePrior, SeveralPriors
-from minidreamer.world.rssm import RSSM, LatentRSSM
+from minidreamer.world.masks import MaskHead
+from minidreamer.world.rssm import RSSM
+from minidreamer.world.scales import StandardScale, SymlogScale
+
+type Network = Callable[[Tensor], Tensor]
 
 
+@dataclass
 class WorldModel(nn.Module):
-    def __init__(
-        self, spec: Spec, settings: WorldSettings, discount: float, rng: np.random.Generator
-    ) -> None:
-        self.settings, self.spec = settings, spec
-        hidden, norm = [settings.hidden] * settings.layers, NORMS[settings.norm]
-        self.scale = StandardScale(spec.numbers) if settings.scale == "standard" else SymlogScale()
-        self.rssm: RSSM
-        self.encoder: Callable[[Tensor], Tensor]
-        self.decoder: Callable[[Tensor], Tensor]
-        self.vision: Vision | None = None
-        if settings.latent == "observed":
-            if spec.image:
-                raise UserError(
-                    "world.latent = 'observed' cannot take images. "
-                    "Set it to 'gaussian' or 'categorical', or use --preset pixels."
-                )
-            kind = SeveralPriors if settings.priors > 1 else OnePrior
-            self.rssm = kind(spec.readings, spec.actions, settings, rng)
-            self.encoder, self.decoder = (lambda x: x), (lambda x: self.rssm.state(x).stoch)
-        else:
-            embedding, latent = 0, settings.deter + settings.code_size
-            if spec.numbers:
-                self.encoder = (
-                    LimbEncoder(spec.anatomy, settings, rng)
-                    if spec.anatomy and settings.encoder != "flat"
-                    else nn.MLP(spec.numbers, hidden, None, rng, norm=norm)
-                )
-                embedding += settings.hidden
-            if spec.image:
-                self.vision = Vision(latent, spec.image, settings, rng)
-                embedding += self.vision.encoder.outputs
-            self.rssm = LatentRSSM(embedding, spec.actions, settings, rng)
-            if spec.numbers:
-                self.decoder = nn.MLP(latent, hidden, spec.numbers, rng, norm=norm)
-        latent = self.rssm.latent_size
-        self.reward = REWARDS[settings.reward](latent, settings, rng)
-        self.survival = head(latent, 1, settings, rng, gain=1)
-        self._alive = discount if settings.soft_continue else 1.0  # the target of a live step
-        stoch = latent - settings.deter
-        self.ensemble = Ensemble(stoch, settings, rng) if settings.ensemble else None
-        self.bonus = ScalarReward(latent, settings, rng) if settings.bonus_weight else None
+    """A latent is the RSSM's state, and then the action mask if the environment gives one.
+
+    So whatever acts on a latent knows what is allowed there. No network reads the mask.
+    """
+
+    spec: Spec
+    scale: StandardScale | SymlogScale
+    vision: Vision | None
+    encoder: Network | None  # of the numbers, if there are any
+    rssm: RSSM
+    decoder: Network | None
+    reward: RewardHead
+    survival: nn.MLP
+    alive: float  # what `survival` learns for a step that goes on
+    bonuses: dict[str, Bonus]
+    mask: MaskHead | None
+    weights: dict[str, float]  # of the terms of the loss
+
+    @property
+    def latent_size(self) -> int:
+        return self.rssm.size + self.spec.numbers - self.spec.sensed
 
     def observe(
         self, latent: Tensor, readings: Tensor, actions: Tensor, first: Tensor, noise: Noise | None
     ) -> tuple[Tensor, Tensor]:
         """From a latent [B, L] through real steps [T, B, ...]: latents and posterior statistics."""
-        size = self.spec.numbers
-        parts = [self.encoder(self.scale(readings[..., :size]))] if size else []
+        parts = [self.encoder(self.scale(self._numbers(readings)))] if self.encoder else []
         if self.vision:
-            parts.append(self.vision.encode(readings[..., size:]))
-        embeddings = concat(parts, -1)
-        return self.rssm.observe(self.rssm.state(latent), embeddings, actions, first, noise)
+            parts.append(self.vision.encode(readings[..., self.spec.numbers :]))
+        embeddings, start = concat(parts, -1), self.rssm.state(latent)
+        latents, posterior = self.rssm.observe(start, embeddings, actions, first, noise)
+        if self.mask:
+            latents = concat([latents, self.mask.given(latents, readings)], -1)
+        return latents, posterior
+
+    def imagine(
+        self, starts: Tensor, policy: Network, steps: int, noise: Noise | None
+    ) -> tuple[Tensor, Tensor]:
+        """From latents [N, L]: latents [steps + 1, N, L], and the reward on arriving at each.
+
+        `policy` turns latents [N, L] into actions [N, A]. With no `noise`, each step is the
+        likeliest. Dreams, plans and predictions all come from here.
+        """
+        state, foreseen = self.rssm.state(starts), []
+        path = [starts if self.mask else state.latent]
+        for _ in range(steps):
+            state, reward = self.rssm.step(state, policy(path[-1]), noise)
+            latent = state.latent
+            path.append(concat([latent, self.mask(latent)], -1) if self.mask else latent)
+            foreseen += reward
+        latents = stack(path)
+        if not foreseen:
+            return latents, self.rewards(latents)
+        return latents, stack([full((len(starts),), 0), *foreseen])
 
     def decode(self, latents: Tensor) -> Tensor:
         """[..., L] -> readings in their own units."""
-        parts = [self.scale.invert(self.decoder(latents))] if self.spec.numbers else []
-        return concat([*parts, self.vision.decode(latents)] if self.vision else parts, -1)
-
-    def reconstruction_errors(self, latents: Tensor, readings: Tensor) -> dict[str, Tensor]:
-        """Summed squared errors [...] of the scaled numbers and of the image, as far as given."""
-        size, errors = self.spec.numbers, {}
-        if size:
-            error = self.decoder(latents) - self.scale(readings[..., :size])
-            errors["reconstruction"] = error.square().sum(-1)
+        states = self.states(latents)
+        parts = [self.scale.invert(self.decoder(states))] if self.decoder else []
+        if self.mask:
+            parts.append(latents[..., self.rssm.size :])
         if self.vision:
-            errors["image"] = self.vision.error(latents, readings[..., size:])
-        return errors
+            parts.append(self.vision.decode(states))
+        return concat(parts, -1)
+
+    def rewards(self, latents: Tensor) -> Tensor:
+        """[..., L] -> the reward on arriving there, judged from that state alone."""
+        return self.reward(self.states(latents))
 
     def continues(self, latents: Tensor) -> Tensor:
         """[..., L] -> the probability that the episode has not ended."""
-        return self._survives(latents).mean * (1 / self._alive)
+        return self._survives(latents).mean * (1 / self.alive)
 
-    def imagine(
-        self, starts: Tensor, policy: Callable[[Tensor], Tensor], steps: int, noise: Noise | None
-    ) -> tuple[Tensor, Tensor]:
-        """From latents [N, L]: latents [steps + 1, N, L], and the payoff on arriving at each.
+    def with_bonuses(self, rewards: Tensor, latents: Tensor, shares: Mapping[str, float]) -> Tensor:
+        """The rewards [...] of arriving at imagined latents, plus a share of each named bonus."""
+        states = self.states(latents)
+        return sum((share * self.bonuses[name](states) for name, share in shares.items()), rewards)
 
-        A payoff is the reward, and the bonus for novelty if one is paid.
-        """
-        latents, foreseen = self.rssm.roll_out(self.rssm.state(starts), policy, steps, noise)
-        # A prior sees the action and the state before it, so its reward is the more exact.
-        rewards = stack([full((len(starts),), 0), *foreseen]) if foreseen else self.reward(latents)
-        return latents, rewards + self.bonus(latents) if self.bonus else rewards
+    def states(self, latents: Tensor) -> Tensor:
+        """Latents without their masks."""
+        return latents[..., : self.rssm.size]
 
-    def disagreement(self, latents: Tensor) -> Tensor:
-        """[..., L] -> how novel the step into each latent is, in standard deviations."""
-        assert self.ensemble
-        return self.ensemble.disagreement(self.rssm.state(latents).deter)
+    def loss(self, batch: Batch[Tensor], noise: Noise) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
+        """The loss, the steps' latents [T, B, L], and the terms of the loss."""
+        steps, rssm = batch.steps, self.rssm
+        if self.encoder:
+            self.scale.update(self._numbers(steps.readings), batch.real)
+        latents, posterior = self.observe(
+            batch.latent, steps.readings, steps.action, steps.first, noise
+        )
+        states, terms = self.states(latents), {}
+        if self.decoder:
+            error = self.decoder(states) - self.scale(self._numbers(steps.readings))
+            terms["reconstruction"] = error.square().sum(-1)
+        if self.vision:
+            terms["image"] = self.vision.error(states, steps.readings[..., self.spec.numbers :])
+        terms["reward"] = self.reward.loss(states, steps.reward, steps.first)
+        terms["continue"] = -self._survives(states).log_prob((1 - steps.terminal) * self.alive)
+        terms |= rssm.losses(rssm.state(batch.latent), steps, states, posterior)
+        terms |= {name: bonus.loss(states, batch) for name, bonus in self.bonuses.items()}
+        if self.mask:
+            terms["mask"] = self.mask.loss(states, steps.readings)
+
+        means = {name: _mean(terms[name], batch) for name in self.weights if name in terms}
+        weighted = [mean * self.weights[name] for name, mean in means.items()]
+        return sum(weighted[1:], weighted[0]), latents, means
+
+    def _numbers(self, readings: Tensor) -> Tensor:
+        return readings[..., : self.spec.sensed]
 
     def _survives(self, latents: Tensor) -> nn.Bernoulli:
         return nn.Bernoulli(self.survival(self.rssm.relevant(latents))[..., 0])
 
-    def loss(
-        self,
-        steps: Steps[Tensor],
-        latent: Tensor,
-        noise: Noise,
-        mask: Tensor | None = None,
-        bonus: Tensor | None = None,
-    ) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
-        """The loss on steps [T, B, ...], their latents [T, B, L], and the terms of the loss.
 
-        Steps where `mask` [T, B] is 0 are padding, which must be marked `first`.
-        """
-        settings, rssm = self.settings, self.rssm
-        if self.spec.numbers:
-            self.scale.update(steps.readings[..., : self.spec.numbers], mask)
-        latents, posterior = self.observe(latent, steps.readings, steps.action, steps.first, noise)
-        terms = {
-            **self.reconstruction_errors(latents, steps.readings),
-            "reward": self.reward.loss(latents, steps.reward, steps.first),
-            "continue": -self._survives(latents).log_prob((1 - steps.terminal) * self._alive),
-            **rssm.losses(rssm.state(latent), steps, latents, posterior),
-        }
-        if self.bonus and bonus is not None:
-            terms["bonus"] = self.bonus.loss(latents, bonus, steps.first)
-
-        def average(term: Tensor) -> Tensor:
-            return term.mean() if mask is None else (term * mask).sum() / mask.sum()
-
-        means = {name: average(term) for name, term in terms.items()}
-        weighted = [mean * getattr(settings, f"{name}_weight") for name, mean in means.items()]
-        if self.ensemble:
-            means["ensemble"] = average(self.ensemble.loss(rssm.state(latents), steps.first))
-            weighted.append(means["ensemble"])
-        return sum(weighted[1:], weighted[0]), latents, means
+def _mean(term: Tensor, batch: Batch[Tensor]) -> Tensor:
+    return term.mean() if batch.real is None else (term * batch.real).sum() / batch.real.sum()

@@ -3,6 +3,8 @@
 Where readings are already compact, a code for them only adds noise, drift and cost.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from minidreamer import nn
@@ -18,10 +20,8 @@ from minidreamer.autograd import (
 )
 from minidreamer.autograd.functions import pad
 from minidreamer.common.spec import Steps
-from minidreamer.config.agent import WorldSettings
-from minidreamer.world.cores import NORMS
-from minidreamer.world.heads import StandardScale
-from minidreamer.world.rssm import RSSM, State, draw
+from minidreamer.world.rssm import RSSM, State, draw, gaussian
+from minidreamer.world.scales import StandardScale
 
 LEAST_CHANGE = 0.01  # in standard deviations of a reading
 MEMORY_GAIN = 0.6  # Memory is heeded once it cuts a miss to this share,
@@ -41,30 +41,28 @@ class ObservedRSSM(RSSM):
         return concat([deter, last_stoch, actions], -1), stoch - last_stoch
 
 
+@dataclass
 class OnePrior(ObservedRSSM):
     """One network predicts the change of the readings."""
 
-    def __init__(
-        self, readings: int, actions: int, settings: WorldSettings, rng: np.random.Generator
-    ) -> None:
-        super().__init__(readings, actions, settings, rng)
-        hidden, norm = [settings.hidden] * settings.prior_layers, NORMS[settings.norm]
-        self.prior = nn.MLP(self.latent_size + actions, hidden, 2 * readings, rng, 0.1, norm)
+    prior: nn.MLP
+    min_std: float
 
     def _predict(
         self, deter: Tensor, last_stoch: Tensor, action: Tensor, noise: Noise | None
     ) -> list[Tensor]:
-        change = self._gaussian(self.prior(concat([deter, last_stoch, action], -1)))
+        change = gaussian(self.prior(concat([deter, last_stoch, action], -1)), self.min_std)
         return [last_stoch + draw(change, noise)]
 
     def losses(
         self, start: State, steps: Steps[Tensor], latents: Tensor, posterior: Tensor
     ) -> dict[str, Tensor]:
         known, change = self._transitions(start, steps.action, latents)
-        prior = self._gaussian(self.prior(known))
+        prior = gaussian(self.prior(known), self.min_std)
         return {"dynamics": _surprise(prior, change) * (1 - steps.first)}
 
 
+@dataclass
 class SeveralPriors(ObservedRSSM):
     """Each network predicts a step's reward, and its change in units of a usual change.
 
@@ -75,15 +73,22 @@ class SeveralPriors(ObservedRSSM):
     a quarter of each batch, and is heeded elsewhere once it has bettered some prediction.
     """
 
-    def __init__(
-        self, readings: int, actions: int, settings: WorldSettings, rng: np.random.Generator
-    ) -> None:
-        super().__init__(readings, actions, settings, rng)
-        sizes = self.latent_size + actions, [settings.hidden] * settings.prior_layers
-        self.priors = nn.MLPs(settings.priors, *sizes, 2 * (readings + 1), rng, 0.1)
+    priors: nn.MLPs
+    min_std: float
+    pays: bool  # whether imagined steps take their reward from the priors, which saw the action
+
+    def __post_init__(self) -> None:
+        readings = self.core.stoch
         self.changes, self.rewards = StandardScale(readings), nn.Standardizer(1)
         self.memory = Variable(0)  # how far `deter` is heeded, from 0 to 1
         self.misses = Variable(np.ones((2, readings + 1)))  # with memory, and without
+
+    @property
+    def members(self) -> int:
+        return self.priors.members
+
+    def metrics(self) -> dict[str, Tensor]:
+        return {"memory": self.memory.read()}
 
     def relevant(self, latent: Tensor) -> Tensor:
         deter, stoch = self.state(latent)
@@ -99,11 +104,13 @@ class SeveralPriors(ObservedRSSM):
             spread = stop_gradient(prior.std[:, :-1])
             mean, change = prior.mean, nn.Gaussian(prior.mean[:, :-1], spread).sample(noise)
         else:
-            shape = len(known), self.settings.priors, known.shape[1]
-            mean = self._gaussian(self.priors(known[:, None].broadcast_to(shape))).mean.mean(1)
+            everyones = known[:, None].broadcast_to(
+                (len(known), self.priors.members, known.shape[1])
+            )
+            mean = gaussian(self.priors(everyones), self.min_std).mean.mean(1)
             change = mean[:, :-1]
         stoch = last_stoch + change * self._unit + self.changes.mean
-        return [stoch, self.rewards.invert(mean[:, -1:])[:, 0]]
+        return [stoch, self.rewards.invert(mean[:, -1:])[:, 0]] if self.pays else [stoch]
 
     def losses(
         self, start: State, steps: Steps[Tensor], latents: Tensor, posterior: Tensor
@@ -136,10 +143,10 @@ class SeveralPriors(ObservedRSSM):
 
     def _dealt_out(self, known: Tensor) -> nn.Gaussian:
         """The rows of `known` [..., I] go to the priors in turn."""
-        rows, count = known.reshape(-1, known.shape[-1]), self.settings.priors
+        rows, count = known.reshape(-1, known.shape[-1]), self.priors.members
         dealt = pad(rows, 0, 0, -len(rows) % count).reshape(-1, count, rows.shape[1])
         outputs = self.priors(dealt).reshape(len(dealt) * count, -1)[: len(rows)]
-        return self._gaussian(outputs.reshape(*known.shape[:-1], -1))
+        return gaussian(outputs.reshape(*known.shape[:-1], -1), self.min_std)
 
 
 def _surprise(prior: nn.Gaussian, x: Tensor) -> Tensor:

@@ -1,16 +1,13 @@
 """The recurrent state-space model: what the agent believes, and how that changes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from minidreamer import nn
 from minidreamer.autograd import Noise, Tensor, concat, maximum, stack, stop_gradient, where
 from minidreamer.common.spec import Steps
-from minidreamer.config.agent import WorldSettings
-from minidreamer.world.cores import NORMS, BlockCore, GRUCore
+from minidreamer.world.cores import Core
 
 
 class State(NamedTuple):
@@ -22,25 +19,33 @@ class State(NamedTuple):
         return concat(self, -1)
 
 
+@dataclass
 class RSSM(nn.Module, ABC):
     """A recurrent `deter` beside a `stoch` that is inferred from an observation, or predicted.
 
     Without `noise`, every step takes the most likely `stoch`.
     """
 
-    def __init__(
-        self, stoch: int, actions: int, settings: WorldSettings, rng: np.random.Generator
-    ) -> None:
-        self.settings = settings
-        self.latent_size = settings.deter + stoch
-        self.core = (BlockCore if settings.blocks else GRUCore)(stoch, actions, settings, rng)
+    core: Core
+
+    @property
+    def size(self) -> int:
+        return self.core.deter + self.core.stoch
+
+    @property
+    def members(self) -> int:
+        """How many priors it has."""
+        return 1
 
     def state(self, latent: Tensor) -> State:
-        return State(latent[..., : self.settings.deter], latent[..., self.settings.deter :])
+        return State(latent[..., : self.core.deter], latent[..., self.core.deter : self.size])
 
     def relevant(self, latent: Tensor) -> Tensor:
-        """[..., L], with zeros for what decisions should not rest on."""
-        return latent
+        """[..., `size`], with zeros for what decisions should not rest on."""
+        return latent[..., : self.size]
+
+    def metrics(self) -> dict[str, Tensor]:
+        return {}
 
     def observe(
         self, state: State, embeddings: Tensor, actions: Tensor, first: Tensor, noise: Noise | None
@@ -57,25 +62,11 @@ class RSSM(nn.Module, ABC):
             posteriors.append(posterior)
         return stack(latents), stack(posteriors)
 
-    def imagine(
-        self, state: State, policy: Callable[[Tensor], Tensor], steps: int, noise: Noise | None
-    ) -> Tensor:
-        """Roll the prior on from [N, ...]. Returns latents [steps + 1, N, L], the start first."""
-        return self.roll_out(state, policy, steps, noise)[0]
-
-    def roll_out(
-        self, state: State, policy: Callable[[Tensor], Tensor], steps: int, noise: Noise | None
-    ) -> tuple[Tensor, list[Tensor]]:
-        """As `imagine`, with the reward [N] of each step if the prior foresees it."""
-        latents, rewards = [state.latent], []
-        for _ in range(steps):
-            action = policy(latents[-1])
-            deter = self.core(*state, self.core.embed(action))
-            stoch, *reward = self._predict(deter, state.stoch, action, noise)
-            state = State(deter, stoch)
-            latents.append(state.latent)
-            rewards += reward
-        return stack(latents), rewards
+    def step(self, state: State, action: Tensor, noise: Noise | None) -> tuple[State, list[Tensor]]:
+        """The prior's next state [N, ...], and a list of its reward [N] if it foresees that."""
+        deter = self.core(*state, self.core.embed(action))
+        stoch, *reward = self._predict(deter, state.stoch, action, noise)
+        return State(deter, stoch), reward
 
     @abstractmethod
     def _infer(
@@ -95,25 +86,14 @@ class RSSM(nn.Module, ABC):
     ) -> dict[str, Tensor]:
         """Terms [T, B] that tie the prior to what `observe` gave."""
 
-    def _gaussian(self, statistics: Tensor) -> nn.Gaussian:
-        size = statistics.shape[-1] // 2
-        std = nn.softplus(statistics[..., size:]) + self.settings.min_std
-        return nn.Gaussian(statistics[..., :size], std)
 
+@dataclass
+class LearnedRSSM(RSSM):
+    """`stoch` is a code that the posterior learns."""
 
-class LatentRSSM(RSSM):
-    """PlaNet's and Dreamer's: `stoch` is a learned code, Gaussian or categorical."""
-
-    def __init__(
-        self, embedding: int, actions: int, settings: WorldSettings, rng: np.random.Generator
-    ) -> None:
-        self.categorical = settings.latent == "categorical"
-        stoch = settings.code_size
-        super().__init__(stoch, actions, settings, rng)
-        deter, hidden, norm = settings.deter, settings.hidden, NORMS[settings.norm]
-        statistics = stoch if self.categorical else 2 * stoch
-        self.prior = nn.MLP(deter, [hidden] * settings.prior_layers, statistics, rng, norm=norm)
-        self.posterior = nn.MLP(deter + embedding, [hidden], statistics, rng, norm=norm)
+    prior: nn.MLP
+    posterior: nn.MLP
+    free_nats: float
 
     def _infer(
         self, deter: Tensor, embedding: Tensor, noise: Noise | None
@@ -136,14 +116,39 @@ class LatentRSSM(RSSM):
         }
 
     def _divergence(self, posterior: Tensor, prior: Tensor) -> Tensor:
-        kl = self._distribution(posterior).kl(self._distribution(prior))
-        return maximum(kl.sum(-1) if self.categorical else kl, self.settings.free_nats)
+        kl: Tensor = self._distribution(posterior).kl(self._distribution(prior))
+        return maximum(kl.reshape(*prior.shape[:-1], -1).sum(-1), self.free_nats)
 
-    def _distribution(self, statistics: Tensor) -> Any:
-        if not self.categorical:
-            return self._gaussian(statistics)
-        logits = statistics.reshape(*statistics.shape[:-1], -1, self.settings.classes)
-        return nn.Categorical.from_logits(logits, self.settings.unimix)
+    @abstractmethod
+    def _distribution(self, statistics: Tensor) -> Any: ...
+
+
+@dataclass
+class GaussianRSSM(LearnedRSSM):
+    """PlaNet's."""
+
+    min_std: float
+
+    def _distribution(self, statistics: Tensor) -> nn.Gaussian:
+        return gaussian(statistics, self.min_std)
+
+
+@dataclass
+class CategoricalRSSM(LearnedRSSM):
+    """DreamerV3's."""
+
+    classes: int
+    unimix: float
+
+    def _distribution(self, statistics: Tensor) -> nn.Categorical:
+        logits = statistics.reshape(*statistics.shape[:-1], -1, self.classes)
+        return nn.Categorical.from_logits(logits, self.unimix)
+
+
+def gaussian(statistics: Tensor, min_std: float) -> nn.Gaussian:
+    size = statistics.shape[-1] // 2
+    std = nn.softplus(statistics[..., size:]) + min_std
+    return nn.Gaussian(statistics[..., :size], std)
 
 
 def draw(distribution: Any, noise: Noise | None) -> Tensor:
