@@ -31,14 +31,14 @@ def read_episodes(path: str | Path, most: int | None = None) -> Dataset:
     return dataset
 
 
-def held_out_episodes(agent: Agent) -> list[Episode]:
+def held_out_episodes(agent: Agent, path: str | Path | None = None) -> list[Episode]:
     """What a run with no simulator never trained on; nothing for any other run.
 
     They are in raw units and model steps, as `agent.predict` takes and gives them.
     """
-    if agent.config.data.simulator:
+    if agent.config.data.simulator and not path:
         return []
-    dataset = read_episodes(agent.run / HELD_OUT).in_model_steps(agent.action_repeat)
+    dataset = read_episodes(path or agent.run / HELD_OUT).in_model_steps(agent.action_repeat)
     return list(dataset.episodes.values())
 
 

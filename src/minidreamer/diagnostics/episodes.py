@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -24,32 +25,38 @@ _LEAST_EPISODES, _MOST_EPISODES = 8, 200
 _LEAST_STEPS, _MOST_VALUES = 64, 2**24  # steps × readings: wide observations get fewer steps
 
 
-def gather(agent: Agent, env_args: Mapping[str, Any]) -> tuple[Steps[Floats], Body | None]:
+def gather(
+    agent: Agent,
+    env_args: Mapping[str, Any],
+    data: str | Path | None = None,
+    count: int | None = None,
+) -> tuple[Steps[Floats], Body | None]:
     """Episodes that the agent has not learned from, end to end, and its body if it has one."""
     spec = agent.interface.spec
     enough = _ENOUGH_IMAGES if spec.image else _ENOUGH
     # A model may keep its numbers several times over, in its latents.
     fitting = max(_MOST_VALUES // (spec.readings + 3 * spec.numbers), _LEAST_STEPS)
-    if not agent.config.data.simulator:
+    if data or not agent.config.data.simulator:
         if env_args:
             raise UserError(f"{agent.run} has no simulator, so --env-arg cannot apply.")
-        rows = rows_of(held_out_episodes(agent))[: min(_MOST_LOGGED * enough, 2 * fitting)]
+        rows = rows_of(held_out_episodes(agent, data)[:count])[: min(_MOST_LOGGED * enough, 2 * fitting)]
         return as_steps(rows[: -1 if rows[-1][1] == 0 else None], agent), None
     with closing(agent.make_env(**env_args)) as env:
-        played = [as_steps(rows_of([x]), agent) for x in _play(agent, env, min(enough, fitting))]
+        episodes = _play(agent, env, min(enough, fitting), count)
+        played = [as_steps(rows_of([x]), agent) for x in episodes]
         encode = agent.interface.observations.encode
         body = Body.of(env, lambda observation: encode(observation)[: spec.numbers])
     steps = Steps(*map(np.concatenate, zip(*played, strict=True)))
     return steps, body if body and body.readings() else None
 
 
-def _play(agent: Agent, env: Env, enough: int) -> Iterator[Episode]:
+def _play(agent: Agent, env: Env, enough: int, count: int | None) -> Iterator[Episode]:
     """The first episodes that `evaluate` plays, in model steps, cut at a quarter of `enough`."""
     policy, repeat, steps = agent.policy(), agent.action_repeat, 0
     cut = enough // 4 * repeat
     limited = TimeLimit(env, cut)
-    for seed in range(_MOST_EPISODES):
-        if seed >= _LEAST_EPISODES and steps >= enough:
+    for seed in range(count or _MOST_EPISODES):
+        if not count and seed >= _LEAST_EPISODES and steps >= enough:
             break
         played = {"": record(limited, policy, seed, cut)}
         dataset = Dataset(env.observation_space, env.action_space, played)

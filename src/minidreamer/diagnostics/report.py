@@ -25,8 +25,13 @@ from minidreamer.training.progress import say
 from minidreamer.training.run import Run
 
 
-def make_study(agent: Agent, env_args: Mapping[str, Any]) -> Study:
-    steps, body = gather(agent, env_args)
+def make_study(
+    agent: Agent,
+    env_args: Mapping[str, Any],
+    data: str | Path | None = None,
+    episodes: int | None = None,
+) -> Study:
+    steps, body = gather(agent, env_args, data, episodes)
     config, interface = agent.config, agent.interface
     return Study(
         agent.learner.foresight,
@@ -40,7 +45,13 @@ def make_study(agent: Agent, env_args: Mapping[str, Any]) -> Study:
     )
 
 
-def write_report(agent: Agent, out: Path | None, env_args: Mapping[str, Any]) -> dict[str, Any]:
+def write_report(
+    agent: Agent,
+    out: Path | None,
+    env_args: Mapping[str, Any],
+    data: str | Path | None = None,
+    episodes: int | None = None,
+) -> dict[str, Any]:
     """Write index.html, its pictures and report.json into `out`. Returns what the JSON holds.
 
     A report is passed around, so it holds no local path and no value of an environment's argument.
@@ -49,10 +60,10 @@ def write_report(agent: Agent, out: Path | None, env_args: Mapping[str, Any]) ->
     shipped = agent.run.is_relative_to(Path(__file__).parents[1])
     name = f"pretrained:{agent.run.name}" if shipped else agent.run.resolve().name
     out = out or (Path(f"diagnosis-{agent.run.name}") if shipped else agent.run / "diagnosis")
-    simulated = agent.config.data.simulator
+    simulated = agent.config.data.simulator and not data
     with report_folder(out) as folder:
         say("Playing fresh episodes." if simulated else "Reading the held-out episodes.")
-        study = make_study(agent, env_args)
+        study = make_study(agent, env_args, data, episodes)
         say(f"Imagining from {len(study.starts)} branch points.")
         rows = read_rows(Run(agent.run).metrics_path)
         sections = {
