@@ -4,18 +4,24 @@ import pytest
 from minidreamer.common.spec import Spec, Steps
 from minidreamer.config import EnvSettings, ReplaySettings
 from minidreamer.envs import Collector, EnvFailure, Interface
+from minidreamer.envs.copies import Copies
 from minidreamer.replay import Replay
 from toys import Cart, Faulty
 
 
 def collector_of(envs, **settings):
     interface = Interface.of(envs[0])
-    return Collector(envs, interface, EnvSettings(**settings), np.random.default_rng(0))
+    settings = EnvSettings(**settings)
+    copies = Copies(envs, Cart(), interface, settings.action_repeat)
+    return Collector(copies, interface, settings, np.random.default_rng(0))
 
 
 def collect(collector, count, streams=1):
     """Steps [count, streams, ...] under a constant action."""
-    steps = [collector.step(np.full((streams, 1), 0.5, np.float32)) for _ in range(count)]
+    steps = []
+    for _ in range(count):
+        collector.begin(np.full((streams, 1), 0.5, np.float32))
+        steps.append(collector.finish()[0])
     return Steps(*map(np.stack, zip(*steps, strict=True)))
 
 
@@ -34,8 +40,8 @@ def test_each_last_observation_is_kept_once_and_a_reset_is_no_transition():
     np.testing.assert_array_equal(steps.first, counts == 0)
     np.testing.assert_array_equal(steps.action[..., 0], 0.5 * (counts > 0))
     np.testing.assert_array_equal(steps.reward, -abs(steps.readings[..., 0]) * (counts > 0))
-    assert collector.steps == 13
-    assert len({episode.seed for episode in collector.finished}) == 3
+    assert collector.tally.steps == 13
+    assert len(set(collector.tally.scores)) == 3
 
 
 @pytest.mark.parametrize(("how", "scale"), [("sum", 1), ("mean", 0.5)])
@@ -46,7 +52,7 @@ def test_a_repeated_action_stops_at_the_end_of_the_episode(how, scale):
     assert steps.readings[:, 0, 2].tolist() == [0, 2, 3]
     expected = np.array([0, single[1] + single[2], single[3]]) * scale
     np.testing.assert_allclose(steps.reward[:, 0], expected, rtol=1e-6)
-    assert collector.finished[0].score == pytest.approx(single.sum())
+    assert collector.tally.scores[0] == pytest.approx(single.sum())
 
 
 @pytest.mark.parametrize(

@@ -13,6 +13,7 @@ from minidreamer import UserError
 from minidreamer.api import configure
 from minidreamer.config import EnvSettings
 from minidreamer.envs.contract import examine
+from minidreamer.envs.origin import Origin
 from minidreamer.training.check import check
 from minidreamer.training.evaluation import time_limit
 from test_data import replay_of
@@ -121,7 +122,7 @@ def test_what_cannot_be_learned_from_is_refused_with_the_reason(tmp_path, make, 
 def test_the_trial_tells_how_copies_behave(make, shares_state, repeats, remembers):
     random.seed(0)
     before = random.getstate()
-    assert examine(EnvSettings(), make)[1:4] == (shares_state, repeats, remembers)
+    assert examine(EnvSettings(), Origin(make))[1:4] == (shares_state, repeats, remembers)
     assert random.getstate() == before
 
 
@@ -146,7 +147,7 @@ def test_the_trial_leaves_the_copies_that_train_untouched(tmp_path):
     ("name", "ignores"), [("toys:Cart", False), ("test_contract:Unseeded", True)]
 )
 def test_check_says_whether_the_seed_is_ignored(name, ignores):
-    findings = check(configure(name, settings=TINY))
+    findings = check(configure(name, settings=TINY), Origin())
     assert ("ignores its seed" in next(x for topic, x in findings if topic == "Seeds")) == ignores
 
 

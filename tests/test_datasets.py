@@ -21,7 +21,7 @@ from minidreamer.api import configure
 from minidreamer.data import Episode, folder, read_episodes, write_episodes
 from minidreamer.envs.spaces import to_json
 from minidreamer.training.evaluation import RandomPolicy
-from minidreamer.training.opening import fitted_to
+from minidreamer.training.logged import fitted_to
 from minidreamer.training.recording import record
 from toys import Cart
 

@@ -17,6 +17,7 @@ from minidreamer.api import configure
 from minidreamer.autograd import Generator, Tensor
 from minidreamer.common.spec import Batch, Spec, Steps
 from minidreamer.config import ReplaySettings, nest, resolve
+from minidreamer.envs.origin import Origin
 from minidreamer.replay import Replay
 from minidreamer.training.check import check
 from minidreamer.training.held_out import held_out_metrics
@@ -161,7 +162,9 @@ def test_the_updates_of_a_turn(tmp_path, training, updates):
 
 def test_check_does_not_wait_through_a_turn():
     settings = TINY | {"env.count": 1, "training.collect_steps_per_iteration": 10**9}
-    assert "steps a second" in dict(check(configure("toys:Cart", settings=settings)))["Time"]
+    assert (
+        "steps a second" in dict(check(configure("toys:Cart", settings=settings), Origin()))["Time"]
+    )
 
 
 def test_an_atari_game_trains_and_resumes(tmp_path):

@@ -41,6 +41,7 @@ from minidreamer.config import EnvSettings
 from minidreamer.diagnostics.video import filming
 from minidreamer.envs import make_env
 from minidreamer.envs.contract import examine
+from minidreamer.envs.origin import Origin
 
 kept.close = lambda: None
 with filming(SimpleNamespace(make_env=lambda: kept), Path(sys.argv[1]), {}) as env:
@@ -48,7 +49,7 @@ with filming(SimpleNamespace(make_env=lambda: kept), Path(sys.argv[1]), {}) as e
 assert plain.any() and np.array_equal(seen(kept), plain)
 
 gc.disable()
-examine(EnvSettings(), make)
+examine(EnvSettings(), Origin(make))
 env = make_env(EnvSettings(), make)
 gc.collect()
 assert np.array_equal(seen(env), plain)

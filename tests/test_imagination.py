@@ -14,7 +14,6 @@ from minidreamer.behavior.rolled import RolledStarts
 from minidreamer.bench import random_steps
 from minidreamer.common.spec import Batch, Spec, Steps
 from minidreamer.config import nest, resolve
-from minidreamer.training.opening import open_trainer
 from minidreamer.training.search import has_signal
 from minidreamer.world.scales import StandardScale
 from tasks import Corridor
@@ -162,16 +161,17 @@ def test_a_search_resumes_exactly(tmp_path):
     whole, halves = tmp_path / "whole", tmp_path / "halves"
     toys.train(whole, Corridor, steps=160)
     toys.train(halves, Corridor, steps=100)
-    assert not toys.latest(halves).facts["search"]["found"]
+    assert not toys.latest(halves).facts["found"]
     resume(halves, steps=160)
     assert toys.same_learner(whole, halves)
 
 
 def test_a_mirrored_replay_holds_each_step_and_its_image():
     config = api.configure("humanoid", steps=100, settings=toys.TINY | {"env.count": 1})
-    with open_trainer(config, None) as trainer:
+    with toys.simulation(config) as simulation:
+        trainer = simulation.trainer
         for _ in range(6):
-            trainer.iterate()
+            simulation.advance()
         body, stored = trainer.interface.spec.anatomy, trainer.replay.read(0)
     for column, reflect in (("readings", body.readings), ("action", body.actions)):
         np.testing.assert_array_equal(stored[column][1::2], reflect(stored[column][::2]))

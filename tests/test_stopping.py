@@ -10,8 +10,8 @@ import pytest
 import minidreamer
 from minidreamer import UserError
 from minidreamer.agent.learner import Pending
-from minidreamer.training import checkpoint, loop, signals
-from minidreamer.training.loop import EVALUATION_SEED
+from minidreamer.training import checkpoint, signals
+from minidreamer.training.simulation import EVALUATION_SEED, Simulation
 from minidreamer.training.skips import Skips
 from toys import Cart, latest, train
 
@@ -146,7 +146,7 @@ def test_a_run_is_saved_though_its_environment_hangs(tmp_path, monkeypatch, caps
 
 def test_outside_an_environment_a_later_ctrl_c_does_not_wait(tmp_path, monkeypatch):
     monkeypatch.setattr(signals, "_ECHO_SECONDS", -1)
-    monkeypatch.setattr(loop.Loop, "_iterate", lambda self: [ctrl_c(), ctrl_c(), fail()])
+    monkeypatch.setattr(Simulation, "advance", lambda self: [ctrl_c(), ctrl_c(), fail()])
     with pytest.raises(KeyboardInterrupt):
         train(tmp_path, steps=100)
 

@@ -7,9 +7,8 @@ import pytest
 import minidreamer
 from minidreamer import UserError, api
 from minidreamer.training import checkpoint, loop
-from minidreamer.training.opening import open_trainer
 from minidreamer.training.rollback import Guard
-from toys import TINY, Cart, latest, same_learner, train
+from toys import TINY, Cart, latest, same_learner, simulation, train
 
 OFTEN = {"training.eval_every": 50, "training.eval_share": 100}
 
@@ -24,7 +23,9 @@ def script_scores(monkeypatch, scores):
     summaries = (
         {"return_mean": score, "return_std": 1, "length_mean": 1, "episodes": 1} for score in scores
     )
-    monkeypatch.setattr(loop, "summarise", lambda outcomes: next(summaries))
+    monkeypatch.setattr(
+        "minidreamer.training.simulation.summarise", lambda outcomes: next(summaries)
+    )
 
 
 @pytest.fixture(scope="module")
@@ -45,10 +46,10 @@ def test_a_seed_fixes_the_weights_however_often_it_evaluates(tmp_path):
 @pytest.mark.parametrize(("steps_per_update", "updates"), [(8, 5), (2, 20), (0.5, 80)])
 def test_updates_keep_pace_with_steps(steps_per_update, updates):
     settings = TINY | {"training.steps_per_update": steps_per_update}
-    with open_trainer(api.configure(Cart, settings=settings), Cart) as trainer:
+    with simulation(api.configure(Cart, settings=settings), Cart) as source:
         for _ in range(40):  # The first 20 iterations are random.
-            trainer.iterate()
-    assert trainer.updates == updates
+            source.advance()
+    assert source.updates == updates
 
 
 @pytest.mark.parametrize("env_args", [{"length": 1, "end": "terminated"}, {"end": "never"}])
@@ -93,7 +94,7 @@ def test_a_collapse_restores_the_best_weights_even_across_a_resume(tmp_path, mon
 
     def spy(self, row):
         if "rollback" in row:
-            restored.append(self._trainer.learner.weights())
+            restored.append(self._source.trainer.learner.weights())
         original(self, row)
 
     monkeypatch.setattr(loop.Loop, "_write", spy)

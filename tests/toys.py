@@ -2,13 +2,16 @@
 
 import os
 import signal
+from contextlib import closing, contextmanager
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
 
 import minidreamer
+from minidreamer.envs.origin import Origin
 from minidreamer.training import checkpoint
+from minidreamer.training.opening import findings_for, open_simulation
 
 TINY = {
     "env.count": 2,
@@ -97,6 +100,15 @@ class Sampled(gymnasium.Env):
 
 def train(out, target="toys:Cart", settings=None, **arguments):
     return minidreamer.train(target, out=out, settings=TINY | (settings or {}), **arguments)
+
+
+@contextmanager
+def simulation(config, factory=None):
+    with (
+        closing(Origin(factory)) as origin,
+        open_simulation(config, origin, findings_for(config, origin, None)) as opened,
+    ):
+        yield opened
 
 
 def latest(run):

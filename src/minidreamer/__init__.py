@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from minidreamer.autograd import grad as grad
     from minidreamer.compiler import jit as jit
     from minidreamer.diagnostics.comparison import compare as compare
+    from minidreamer.rigs.own_loop import online as online
     from minidreamer.sweeps.launch import sweep as sweep
     from minidreamer.trained import Agent as Agent
 
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "train": "api",
     "resume": "api",
+    "online": "rigs.own_loop",
     "load": "api",
     "evaluate": "api",
     "diagnose": "api",

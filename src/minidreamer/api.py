@@ -1,90 +1,48 @@
 """The front door. The command line calls these functions."""
 
 import copy
-from collections.abc import Mapping
-from contextlib import AbstractContextManager, closing
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from minidreamer.common import credentials
 from minidreamer.common.errors import UserError, require_package
 from minidreamer.common.files import new_file
-from minidreamer.config import (
-    Config,
-    Table,
-    draft,
-    nest,
-    preset_names,
-    read_preset,
-    read_toml,
-    resolve,
-)
-from minidreamer.config.pace import for_many_steps, pace
+from minidreamer.config import Config, resolve
 from minidreamer.data import write_episodes
-from minidreamer.envs import Env, EnvFactory, Interface, describe_target, make_env
+from minidreamer.envs import Env, EnvFactory, Interface, make_env
 from minidreamer.envs.exits import exits_as_failures
-from minidreamer.envs.modules import module_folder
-from minidreamer.envs.trust import is_trusted, require_trusted
+from minidreamer.envs.origin import Origin
+from minidreamer.envs.trust import require_trusted
+from minidreamer.rigs.driving import open_rig
 from minidreamer.trained import Agent
-from minidreamer.training.checkpoint import taking_in
+from minidreamer.training.checkpoint import Checkpoint, taking_in
 from minidreamer.training.choice import choose
+from minidreamer.training.configuring import (
+    configure,
+    factory_of,
+    given,
+    target_layers,
+    with_module_folder,
+)
 from minidreamer.training.evaluation import Player, RandomPolicy, play, summarise
-from minidreamer.training.logged import open_loop
-from minidreamer.training.migrations import current_settings
-from minidreamer.training.opening import interface_for
+from minidreamer.training.loop import Callback
+from minidreamer.training.opening import open_training
 from minidreamer.training.progress import say, track
 from minidreamer.training.recording import record
 from minidreamer.training.run import Run
+from minidreamer.training.signals import unwinding
 from minidreamer.training.trainer import make_learner
 
-# Few episodes are soon overfitted, and those that judge it never enter the replay.
-_WITH_NO_SIMULATOR: Table = {"training": {"eval_every": 500}, "replay": {"held_out": 0}}
+
+@contextmanager
+def guarded() -> Iterator[None]:
+    """For whatever makes environments: no exit passes for success, or leaves one open."""
+    with unwinding(), exits_as_failures():
+        yield
 
 
-@exits_as_failures()
-def configure(
-    target: str | EnvFactory | None,
-    preset: str | None = None,
-    config: str | Path | None = None,
-    settings: Mapping[str, Any] | None = None,
-    env_args: Mapping[str, Any] | None = None,
-    data: str | Path | None = None,
-    **training: Any,
-) -> Config:
-    """Lay the preset, the config file, `settings` and the other arguments over each other."""
-    base: list[Table] = [read_preset(preset)] if preset else []
-    over: list[Table] = [_read_config(Path(config))] if config else []
-    if target is None:
-        over.append({"data": {"simulator": False}})
-    elif isinstance(target, str) and target in preset_names():
-        task = read_preset(target)
-        if "id" not in task.get("env", {}):
-            raise UserError(f"{target} names no environment. Use: train ENV_ID --preset {target}")
-        # Another preset brings its own agent, and takes only the environment from the task.
-        base.append({"env": task["env"]} if preset else task)
-    else:
-        over.append({"env": {"id": describe_target(target)}})
-    if data:
-        over.append({"data": {"path": str(Path(data).expanduser().absolute())}})
-    over += [nest(settings or {}), {"env": {"args": dict(env_args or {})}}, _given(**training)]
-    resolved = draft(*base, *over)  # A preset that fits the environment may still choose a part.
-    credentials.remember(resolved.env.args)
-    if not (resolved.data.simulator or resolved.data.path):
-        raise UserError("Nothing to learn from. Give a TARGET, or logged episodes with --data.")
-    if lighter := for_many_steps(preset or target, resolved):
-        base.append(lighter)
-    if not base or resolved.world.latent == "observed":  # which cannot take images
-        spec = interface_for(resolved, _factory(target)).spec
-        fitting = {"discrete": not (base or spec.continuous), "pixels": spec.image}
-        base += [read_preset(name) for name, fits in fitting.items() if fits]
-        if not spec.image:
-            base.insert(0, pace(resolved, spec.numbers))
-    if not resolved.data.simulator:
-        base.append(_WITH_NO_SIMULATOR)
-    return resolve(*base, *over, _located(resolved))
-
-
-@exits_as_failures()
+@guarded()
 def train(
     target: str | EnvFactory | None = None,
     *,
@@ -98,33 +56,54 @@ def train(
     device: str | None = None,
     out: str | Path | None = None,
     data: str | Path | None = None,
+    observations: str | Sequence[str] | None = None,
+    actions: str | Sequence[str] | None = None,
+    reward: str | None = None,
+    episode: str | None = None,
+    time: str | None = None,
+    rig: bool = False,
+    start_from: str | Path | None = None,
+    callback: Callback | None = None,
+    trust: bool = False,
 ) -> Agent:
     """Train on a preset, a Gymnasium id, `module:callable` or a function that makes an environment.
 
     `settings` holds dotted keys such as `{"replay.batch": 16}`, or nested tables. Returns the
-    agent of the run's best checkpoint. Ctrl-C saves the run before it raises `KeyboardInterrupt`.
-    `data` is a folder of logged episodes: a warm start, or with no `target` all that is learned.
+    agent that `load` would. Ctrl-C saves the run before it raises `KeyboardInterrupt`.
+    `data` is a log or a run: a warm start, or with no `target` all that is learned. For a table,
+    `observations`, `actions`, `reward`, `episode` and `time` name its columns.
+    With `rig`, there is one instance of the environment, which learning never delays.
+    `start_from` is a run whose weights to start from; someone else's own parts need `trust`.
+    `callback` gets each row of the log, and stops the run by returning True.
     """
-    training = {"steps": steps, "minutes": minutes, "seed": seed, "device": device}
-    resolved = configure(target, preset, config, settings, env_args, data, **training)
-    name = target if isinstance(target, str) else resolved.env.id or Path(resolved.data.path).name
-    run = Run(Path(out)) if out else Run.unused(name)
-    run.require_empty()
-    with open_loop(run, resolved, _factory(target)) as loop, run.writing():
-        run.require_empty()  # Another process may have taken it while the agent was built.
-        run.write_config(resolved)
-        run.adopt(resolved)
-        loop.train()
-    return _open(run, None, _factory(target), trust=True)[0]
+    columns = {"observations": observations, "actions": actions, "reward": reward}
+    columns |= {"episode": episode, "time": time}
+    named = {f"data.{key}": x for key, x in columns.items() if x is not None}
+    options: dict[str, Any] = {"steps": steps, "minutes": minutes, "seed": seed, "device": device}
+    options |= {"start_from": start_from, "rig": rig, "trust": trust}
+    if out:
+        Run(Path(out)).require_empty()  # before a rig is touched
+    with closing(Origin(factory_of(target))) as origin:
+        layers = preset, config, named | dict(settings or {}), env_args, data
+        resolved = configure(target, *layers, origin=origin, **options)
+        name = target if isinstance(target, str) else resolved.env.id
+        run = Run(Path(out)) if out else Run.unused(name or Path(resolved.data.path).name)
+        with _opened(run, resolved, origin, None, callback) as begin, run.writing():
+            run.require_empty()  # Another process may have taken it while the agent was built.
+            run.write_config(resolved)
+            run.adopt(resolved)
+            begin()
+    return _open(run, None, origin.factory, trust=True)[0]
 
 
-@exits_as_failures()
+@guarded()
 def resume(
     run: str | Path,
     *,
     steps: int | str | None = None,
     minutes: float | None = None,
     env: EnvFactory | None = None,
+    callback: Callback | None = None,
     trust: bool = False,
 ) -> Agent:
     """Go on from a run's latest checkpoint. `steps` and `minutes` are totals for the whole run.
@@ -139,7 +118,7 @@ def resume(
     _point_to_newer(folder)
     with folder.writing():
         stored = folder.config()
-        config = resolve(stored.table(), _given(steps=steps, minutes=minutes))
+        config = resolve(stored.table(), given(steps=steps, minutes=minutes))
         if trust and not env:
             folder.adopt(stored)
         state = folder.read("latest", config) if folder.has_begun else None
@@ -147,17 +126,23 @@ def resume(
             taken, seconds = state.facts["steps"], state.facts["seconds"]
             say(
                 f"Nothing to do: {run} has had {taken:,} steps in {seconds / 60:.1f} minutes. "
-                "To train on, give a larger total with --steps or --minutes."
+                "To train on, give a larger total with --steps or --minutes"
+                + ", or a higher training.target_return"
+                * (config.training.target_return is not None)
+                + "."
             )
         else:
             if config.data.simulator and not env:
                 if not trust:
                     require_trusted(config.env, folder.path)
-                config = resolve(config.table(), _located(config))
+                config = resolve(config.table(), with_module_folder(config))
                 folder.adopt(config)
-            with open_loop(folder, config, env, state) as loop:
+            with (
+                closing(Origin(env)) as origin,
+                _opened(folder, config, origin, state, callback) as begin,
+            ):
                 folder.write_config(config)
-                loop.train()
+                begin()
     return _open(folder, None, env, trust)[0]
 
 
@@ -180,7 +165,7 @@ def load(
     return agent
 
 
-@exits_as_failures()
+@guarded()
 def evaluate(
     agent: str | Path | Agent,
     episodes: int = 20,
@@ -209,7 +194,7 @@ def evaluate(
         return summarise(play(env, policy, each, cut) for each in range(seed, seed + episodes))
 
 
-@exits_as_failures()
+@guarded()
 def diagnose(
     source: str | Path | Agent,
     *,
@@ -225,7 +210,7 @@ def diagnose(
     return write_report(agent, Path(out) if out else None, env_args or {})
 
 
-@exits_as_failures()
+@guarded()
 def collect(
     source: str | Path | EnvFactory | Agent,
     *,
@@ -242,14 +227,14 @@ def collect(
     if isinstance(source, Path | Agent) or (isinstance(source, str) and Run.is_named_by(source)):
         source = _agent(source, checkpoint, trust)
     policy: Player
-    if isinstance(source, Agent):
-        config, env = source.config, source.make_env(**env_args or {})
-        policy = source.policy(seed, explore)
-    else:
-        config = configure(source, env_args=env_args)
-        env = make_env(config.env, _factory(source))
-        policy = RandomPolicy(Interface.of(env), config.env.action_repeat, seed)
-    with closing(env):
+    with ExitStack() as stack:
+        if isinstance(source, Agent):
+            config, policy = source.config, source.policy(seed, explore)
+            env = stack.enter_context(closing(source.make_env(**env_args or {})))
+        else:
+            config = resolve(*target_layers(source), {"env": {"args": dict(env_args or {})}})
+            env = stack.enter_context(closing(make_env(config.env, factory_of(source))))
+            policy = RandomPolicy(Interface.of(env, masked=True), config.env.action_repeat, seed)
         seeds = track(range(seed, seed + episodes), "Collecting")
         played = (record(env, policy, each, config.training.eval_length) for each in seeds)
         return write_episodes(out, played, env.observation_space, env.action_space)
@@ -271,6 +256,12 @@ def export(source: str | Path | Agent, out: str | Path, *, checkpoint: str | Non
             say("Note: this agent also plans. Only its actor is exported, as agent.using('actor').")
         partial.write_bytes(policy_model(agent).SerializeToString())
     return Path(out)
+
+
+def _opened(
+    run: Run, config: Config, origin: Origin, state: Checkpoint | None, callback: Callback | None
+) -> AbstractContextManager[Callable[[], None]]:
+    return (open_rig if config.env.rig else open_training)(run, config, origin, state, callback)
 
 
 def _open(
@@ -299,30 +290,6 @@ def _point_to_newer(run: Run) -> None:
         say(f"Note: {newer.name} is a newer run beside it.")
 
 
-def _read_config(path: Path) -> Table:
-    """Someone else's run gives its settings, and has no say in what is imported."""
-    table = current_settings(read_toml(path))
-    if (run := Run.owning(path)) and isinstance(env := table.get("env"), dict):
-        stored = run.config().env
-        if ":" not in stored.id or not is_trusted(stored, run.path):
-            env.pop("path", None)
-        if not is_trusted(stored, run.path):
-            env.pop("id", None)
-    return table
-
-
-def _located(config: Config) -> Table:
-    return {"env": {"path": module_folder(config.env)}}
-
-
 def _require_episodes(episodes: int) -> None:
     if episodes < 1:
         raise UserError(f"episodes must be at least 1, not {episodes}.")
-
-
-def _given(**training: Any) -> Table:
-    return {"training": {key: value for key, value in training.items() if value is not None}}
-
-
-def _factory(target: str | EnvFactory | None) -> EnvFactory | None:
-    return None if isinstance(target, str) else target

@@ -22,7 +22,10 @@ EnvArgs = Annotated[
     Option("--env-arg", metavar="KEY=VALUE", help="A keyword argument for the environment."),
 ]
 Data = Annotated[
-    Path | None, Option(metavar="PATH", help="Logged episodes, from `collect` or from Minari.")
+    Path | None,
+    Option(
+        metavar="PATH", help="A log: .csv, .parquet, .npz, .hdf5, a folder of episodes, or a run."
+    ),
 ]
 StepLimit = Annotated[
     str | None, Option(metavar="N", help="Simulator steps for the whole run: 100000, 1e5 or 100k.")
@@ -35,5 +38,8 @@ CheckpointName = Annotated[
 ]
 Trust = Annotated[
     bool, Option("--trust", help="Import and call the environment that someone else's run names.")
+]
+Rig = Annotated[
+    bool, Option("--rig", help="There is one instance of the environment, and it cannot wait.")
 ]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]

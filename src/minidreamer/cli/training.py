@@ -1,7 +1,7 @@
 """Commands that make runs, or prepare for one."""
 
 import sys
-from contextlib import redirect_stdout
+from contextlib import closing, redirect_stdout
 from pathlib import Path
 from typing import Annotated
 
@@ -14,6 +14,7 @@ from minidreamer.cli.options import (
     EnvArgs,
     Minutes,
     Preset,
+    Rig,
     RunName,
     Settings,
     StepLimit,
@@ -34,7 +35,30 @@ def train(
     seed: Annotated[int | None, Option(metavar="S", help="Seed of the run.")] = None,
     device: Device = None,
     out: Annotated[Path | None, Option(metavar="RUN", help="By default, runs/TARGET.")] = None,
+    rig: Rig = False,
+    start_from: Annotated[
+        str | None, Option("--from", metavar="RUN", help="Start from that run's weights.")
+    ] = None,
+    trust: Trust = False,
     data: Data = None,
+    observations: Annotated[
+        str | None, Option(metavar="A,B", help="A table's columns of readings.")
+    ] = None,
+    actions: Annotated[
+        str | None, Option(metavar="A,B", help="A table's columns of actions.")
+    ] = None,
+    reward: Annotated[
+        str | None,
+        Option(
+            metavar="COL", help="A table's column of rewards. Without it, only a model is learned."
+        ),
+    ] = None,
+    episode: Annotated[
+        str | None, Option(metavar="COL", help="A table's column that tells episodes apart.")
+    ] = None,
+    time: Annotated[
+        str | None, Option(metavar="COL", help="A table's column of times, to find gaps.")
+    ] = None,
 ) -> None:
     """Train an agent in a new run folder."""
     from minidreamer import api
@@ -51,7 +75,15 @@ def train(
         seed=seed,
         device=device,
         out=out,
+        rig=rig,
+        start_from=start_from,
+        trust=trust,
         data=data,
+        observations=observations,
+        actions=actions,
+        reward=reward,
+        episode=episode,
+        time=time,
     )
     print(agent.run)
 
@@ -120,14 +152,17 @@ def check(
     config: ConfigFile = None,
     settings: Settings = None,
     env_args: EnvArgs = None,
+    rig: Rig = False,
 ) -> None:
     """Show how an environment will be used, and what a run will need."""
     from minidreamer import api
     from minidreamer.config import parse_assignments
-    from minidreamer.envs.exits import exits_as_failures
+    from minidreamer.envs.origin import Origin
     from minidreamer.training.check import check
+    from minidreamer.training.configuring import configure
 
     assignments = parse_assignments(settings or ()), parse_assignments(env_args or ())
-    with exits_as_failures():
-        for topic, finding in check(api.configure(target, preset, config, *assignments)):
+    with api.guarded(), closing(Origin()) as origin:
+        resolved = configure(target, preset, config, *assignments, rig=rig, origin=origin)
+        for topic, finding in check(resolved, origin):
             print(f"{topic:15}" + finding.replace("\n", "\n" + " " * 15), flush=True)

@@ -25,10 +25,22 @@ class EnvSettings(Section):
     """Side of the square to which images are resized."""
     count: int = Field(8, ge=1, le=1024)
     """Environments that are stepped side by side. It follows `training.steps`."""
+    workers: int | None = Field(None, ge=0, le=256)
+    """Processes that step them, or 0 for this one. By default, as many as pay."""
+    timeout: float = Field(60.0, gt=0)
+    """Seconds after which a worker counts as hung, unless an answer has taken a tenth as long."""
+    rig: bool = False
+    """There is one instance, ever, and learning never delays it. `--rig` sets it."""
+    mask: bool = True
+    """Whether to heed an `action_mask` in the observation or in `info`, or `action_masks()`."""
     action_repeat: int = Field(1, ge=1)
     """Simulator steps in one agent step."""
     repeat_reward: Literal["mean", "sum"] = "mean"
     """How the rewards of a repeated action become the one that the agent learns from."""
+
+    @property
+    def reward_scale(self) -> float:
+        return 1 / self.action_repeat if self.repeat_reward == "mean" else 1.0
 
     @field_validator("args")
     @classmethod
@@ -57,6 +69,12 @@ class TrainingSettings(Section):
     """Stop after this many simulator steps in all, repeats included."""
     minutes: float | None = Field(20.0, gt=0)
     """Stop after this much training time in all. Giving one limit alone lifts the other."""
+    target_return: float | None = None
+    """Also stop once an evaluation's mean return is at least this."""
+    start_from: str = ""
+    """A run whose weights this one starts from. `--from` sets it."""
+    real_time: bool | None = None
+    """Whether a rig runs on while it waits for an action. By default, unless it steps at 2 kHz."""
     seed: int = Field(0, ge=0, lt=2**32)
     """Seed of the weights, the exploration, the batches and the training episodes."""
     device: Literal["cpu", "cuda"] = "cpu"
@@ -93,3 +111,10 @@ class TrainingSettings(Section):
     """Time between lines of `metrics.jsonl`."""
     save_seconds: float = Field(60.0, gt=0)
     """Time between checkpoints."""
+
+    @property
+    def update_spacing(self) -> float:
+        """Agent steps for each update, on average, whether or not they take turns."""
+        if not (steps := self.collect_steps_per_iteration):
+            return self.steps_per_update
+        return steps / (self.gradient_updates_per_iteration or steps * self.train_collect_ratio)

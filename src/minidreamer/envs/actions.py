@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
+from numpy.typing import NDArray
 
 from minidreamer.common.errors import UserError
 from minidreamer.envs.spaces import Choices, Floats, Leaf, Space, all_finite, assemble, leaves
@@ -109,11 +110,23 @@ class Actions:
                 raise UserError(f"{name} does not fit {leaf.space}: {error!r}") from error
         return vector
 
-    def random(self, count: int, rng: np.random.Generator) -> Floats:
-        """[count, size], uniform over the space."""
+    def random(self, count: int, rng: np.random.Generator, mask: Floats | None = None) -> Floats:
+        """[count, size], uniform over the space, or over what `mask` [count, choices] allows."""
         values = rng.uniform(-1, 1, (count, self.continuous))
-        choices = [np.arange(n) == rng.integers(n, size=(count, 1)) for n in self.discrete]
+        if mask is None:
+            picks = [rng.integers(n, size=count) for n in self.discrete]
+        else:
+            picks = [x.argmax(1) for x in self._blocks(mask + rng.random(mask.shape))]
+        choices = [np.arange(n) == x[:, None] for n, x in zip(self.discrete, picks, strict=True)]
         return np.concatenate([values, *choices], axis=1, dtype=np.float32)
+
+    def forbidden(self, action: Floats, mask: Floats) -> NDArray[np.bool_]:
+        """Actions [N, size] and masks [N, choices] -> [N]."""
+        blocks = zip(self._blocks(action[:, self.continuous :]), self._blocks(mask), strict=True)
+        return np.asarray(np.any([flags.any(1) & ~(x * flags).any(1) for x, flags in blocks], 0))
+
+    def _blocks(self, choices: NDArray[Any]) -> list[NDArray[Any]]:
+        return np.hsplit(choices, np.cumsum(self.discrete)[:-1])
 
     def describe(self) -> list[str]:
         return [f"{leaf.name('action')}: {leaf.space}" for leaf, _, _ in self.parts]

@@ -31,16 +31,9 @@ def step(env: Env, action: Any) -> tuple[Any, float, bool, bool, Info]:
     match result:
         case [observation, reward, terminated, truncated, Mapping() as info]:
             try:
-                paid = float(reward.item() if isinstance(reward, np.ndarray) else reward)
-                ended = bool(terminated), bool(truncated)
+                return observation, as_reward(reward), bool(terminated), bool(truncated), info
             except TypeError, ValueError:
                 advice = "The reward is one number, and each flag is one bool."
-            else:
-                if not abs(paid) <= LARGEST:
-                    raise UserError(
-                        f"the reward is {paid}" + ", past float32" * math.isfinite(paid)
-                    )
-                return observation, paid, *ended, info
         case [_, _, _, _]:
             advice = "Old Gym's `done` is `terminated`, or `truncated` at a time limit."
         case _:
@@ -51,9 +44,17 @@ def step(env: Env, action: Any) -> tuple[Any, float, bool, bool, Info]:
     )
 
 
-def layers(env: Env) -> list[Env]:
+def as_reward(reward: Any) -> float:
+    paid = float(reward.item() if isinstance(reward, np.ndarray) else reward)
+    if not abs(paid) <= LARGEST:
+        raise UserError(f"the reward is {paid}" + ", past float32" * math.isfinite(paid))
+    return paid
+
+
+def layers(env: Any) -> list[Any]:
     """The wrappers from the outside in, and then the environment itself."""
-    return [env, *layers(env.env)] if isinstance(env, gymnasium.Wrapper) else [env]
+    is_wrapper = isinstance(env, gymnasium.Wrapper | gymnasium.vector.VectorWrapper)
+    return [env, *layers(env.env)] if is_wrapper else [env]
 
 
 def author(env: Env, method: str) -> Env:

@@ -3,57 +3,93 @@
 import inspect
 import math
 import random
+import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, nullcontext
 from itertools import islice
+from statistics import median
 from typing import Any, NamedTuple
 
 import numpy as np
-from gymnasium.wrappers import NormalizeObservation, NormalizeReward
+from gymnasium import wrappers
 
 from minidreamer.common.errors import UserError
 from minidreamer.config import EnvSettings
-from minidreamer.envs import calls
+from minidreamer.envs import calls, masks
 from minidreamer.envs.actions import Actions
 from minidreamer.envs.collector import TRAINING_SEEDS
 from minidreamer.envs.interface import Interface
-from minidreamer.envs.make import Env, EnvFactory, EnvFailure, make_env
+from minidreamer.envs.make import Env, EnvFailure
+from minidreamer.envs.origin import Origin
 from minidreamer.envs.spaces import Floats
+from minidreamer.envs.vector import Vector
+from minidreamer.envs.workers import Cost
 
 _SEED = TRAINING_SEEDS[0]
 _STEPS = 8  # of an episode that is compared with another
 _SAMPLES, _SAMPLED_EPISODE = 200, 50  # steps, to see what images hold
 _LEAST_TRIALS, _MOST_TRIALS = 8, 48  # for copies whose episodes do not repeat
 _SURE, _PROMISING = 3.7, 0.3  # standard errors of the evidence in all, and for each trial
+_ONE_ONLY = "If there can be only one of it, add --rig (in Python: rig=True)."
+_DRIFTING = (
+    wrappers.NormalizeObservation,
+    wrappers.NormalizeReward,
+    wrappers.vector.NormalizeObservation,
+    wrappers.vector.NormalizeReward,
+)
 
 
 class Findings(NamedTuple):
     interface: Interface
-    shares_state: bool  # Stepping one copy moves the others.
-    repeats: bool  # Two new copies give the same steps from the same seed.
-    remembers: bool  # A copy that has played gives other steps than a new one.
-    varies: bool  # Another seed gives other steps.
+    shares_state: bool = False  # Stepping one copy moves the others.
+    repeats: bool = True  # Two new copies give the same steps from the same seed.
+    remembers: bool = False  # A copy that has played gives other steps than a new one.
+    varies: bool = True  # Another seed gives other steps.
+    cost: Cost = Cost()
 
 
-def interface_of(settings: EnvSettings, factory: EnvFactory | None) -> Interface:
-    """The spaces as a new run will read them. Only an environment with images is stepped."""
-    with _copies(settings, factory, 1) as (env,):
-        return _fitted(env, settings)
+def interface_of(settings: EnvSettings, origin: Origin) -> Interface:
+    """The spaces as a new run will read them. Only a simulator with images is stepped."""
+    with _copies(settings, origin, 1) as (env,):
+
+        def glimpse() -> tuple[Any, Any]:
+            if not (settings.rig and origin.glimpse):
+                with _blaming(env, "reset", lambda layer: calls.reset(layer, _SEED)):
+                    origin.glimpse = calls.reset(env, _SEED)
+            return origin.glimpse
+
+        def samples() -> Iterator[Any]:
+            if settings.rig:
+                yield glimpse()[0]
+                return
+            for number in range(_SAMPLES // 10):
+                for seen in islice(_play(env, _SEED + number, number, settings), _SAMPLED_EPISODE):
+                    yield seen[0]
+
+        may_be_masked = settings.mask and bool(Actions(env.action_space).discrete)
+        masked = may_be_masked and (env.has_wrapper_attr(masks.METHOD) or masks.KEY in glimpse()[1])
+        return Interface.fitted(env, islice(samples(), _SAMPLES), settings, masked)
 
 
-def examine(settings: EnvSettings, factory: EnvFactory | None) -> Findings:
+def examine(settings: EnvSettings, origin: Origin) -> Findings:
     """Refuse an environment that breaks Gymnasium's contract, and find how its copies behave."""
-    interface = interface_of(settings, factory)
-    with _copies(settings, factory, 2) as (one, other):
+    interface = interface_of(settings, origin)
+    if origin.sole:
+        return Findings(interface)
+    with _copies(settings, origin, 2) as (one, other):
         if one.unwrapped is other.unwrapped:
-            raise UserError(f"{settings.id} must make a new environment at each call.")
+            raise UserError(f"{settings.id} must make a new environment at each call. {_ONE_ONLY}")
+        costs: list[Cost] = []
+
+        def walk(env: Env, seed: int, stream: int = 0) -> Iterator[Floats]:
+            return _walk(env, interface, _play(env, seed, stream, settings, costs))
 
         def trace(env: Env, seed: int, between: Callable[[], Any] = lambda: None) -> Floats:
             rows = []
-            for row in _walk(env, interface, seed):
+            for row in walk(env, seed):
                 rows.append(row)
                 if len(rows) > _STEPS:
-                    return np.stack(rows)
+                    break
                 between()
             return np.stack(rows)
 
@@ -63,18 +99,21 @@ def examine(settings: EnvSettings, factory: EnvFactory | None) -> Findings:
                 next(meddling, None)
 
         first = trace(one, _SEED)
-        repeats = np.array_equal(first, trace(other, _SEED))
-        remembers = repeats and not np.array_equal(first, trace(one, _SEED))
+        with _as_a_second_copy():
+            repeats = np.array_equal(first, trace(other, _SEED))
+            remembers = repeats and not np.array_equal(first, trace(one, _SEED))
         if repeats and not remembers:
             varies = not np.array_equal(first, trace(other, _SEED + 1))
-            meddling = _walk(other, interface, _SEED + 2, stream=1)
+            meddling = walk(other, _SEED + 2, stream=1)
             shares_state = not np.array_equal(first, trace(one, _SEED, disturb))
         else:
-            varies, shares_state = True, _follows(one, other, interface)
-    return Findings(interface, shares_state, repeats, remembers, varies)
+            varies, shares_state = True, _follows(one, other, walk)
+    walls, busy = zip(*costs, strict=True)
+    cost = Cost(median(walls), median(walls) * sum(busy) / max(sum(walls), 1e-9))
+    return Findings(interface, shares_state, repeats, remembers, varies, cost)
 
 
-def _follows(one: Env, other: Env, interface: Interface) -> bool:
+def _follows(one: Env, other: Env, walk: Callable[[Env, int, int], Iterator[Floats]]) -> bool:
     """Whether `one` keeps going on from where `other` has been, and not from where it was itself.
 
     This needs no episode to repeat. Both take as many steps, so between copies that are apart each
@@ -82,9 +121,9 @@ def _follows(one: Env, other: Env, interface: Interface) -> bool:
     """
     total = squares = 0.0
     for trial in range(1, _MOST_TRIALS + 1):
-        ours = _walk(one, interface, _SEED + 2 * trial, stream=2 * trial)
-        theirs = _walk(other, interface, _SEED + 2 * trial + 1, stream=2 * trial + 1)
-        rows = [next(walk, None) for walk in [ours] * 3 + [theirs] * 3 + [ours]]
+        ours = walk(one, _SEED + 2 * trial, 2 * trial)
+        theirs = walk(other, _SEED + 2 * trial + 1, 2 * trial + 1)
+        rows = [next(each, None) for each in [ours] * 3 + [theirs] * 3 + [ours]]
         own, foreign, now = rows[2], rows[5], rows[6]
         if own is not None and foreign is not None and now is not None:
             far, near = (np.abs(now[:-1] - x[:-1].astype(float)) for x in (own, foreign))
@@ -98,18 +137,9 @@ def _follows(one: Env, other: Env, interface: Interface) -> bool:
     return False
 
 
-def _fitted(env: Env, settings: EnvSettings) -> Interface:
-    episodes = (
-        islice(_play(env, _SEED + number, stream=number), _SAMPLED_EPISODE)
-        for number in range(_SAMPLES // 10)
-    )
-    samples = (observation for episode in episodes for observation, _ in episode)
-    return Interface.fitted(env, islice(samples, _SAMPLES), settings)
-
-
-def _walk(env: Env, interface: Interface, seed: int, stream: int = 0) -> Iterator[Floats]:
+def _walk(env: Env, interface: Interface, played: Iterator[Any]) -> Iterator[Floats]:
     """The readings of each step of an episode, and the reward after them."""
-    for observation, reward in _play(env, seed, stream):
+    for observation, reward in played:
         try:
             readings = interface.observations.encode_finite(observation)
         except UserError as error:
@@ -119,17 +149,24 @@ def _walk(env: Env, interface: Interface, seed: int, stream: int = 0) -> Iterato
         yield np.append(readings, np.float32(reward or 0))
 
 
-def _play(env: Env, seed: int, stream: int) -> Iterator[tuple[Any, float | None]]:
+def _play(
+    env: Env, seed: int, stream: int, settings: EnvSettings, costs: list[Cost] | None = None
+) -> Iterator[tuple[Any, float | None]]:
     """Observations and rewards under random actions, which `stream` seeds. A reset pays None."""
     rng, actions = np.random.default_rng(stream), Actions(env.action_space)
+    mask = masks.Mask(sum(actions.discrete) * settings.mask, env.observation_space)
     with _blaming(env, "reset", lambda layer: calls.reset(layer, seed)):
-        observation, _ = calls.reset(env, seed)
+        observation, info = calls.reset(env, seed)
     yield observation, None
     terminated = truncated = False
     while not (terminated or truncated):
-        (action,) = actions.decode(actions.random(1, rng))
+        flags = mask.encode(observation, masks.reader(env)(info))[None] if mask.size else None
+        (action,) = actions.decode(actions.random(1, rng, flags))
+        wall, busy = time.perf_counter(), time.thread_time()
         with _blaming(env, "step", lambda layer: calls.step(layer, layer.action_space.sample())):
-            observation, reward, terminated, truncated, _ = calls.step(env, action)
+            observation, reward, terminated, truncated, info = calls.step(env, action)
+        if costs is not None:
+            costs.append(Cost(time.perf_counter() - wall, time.thread_time() - busy))
         yield observation, reward
 
 
@@ -153,21 +190,24 @@ def _blaming(env: Env, method: str, call: Callable[[Env], Any]) -> Iterator[None
 
 
 @contextmanager
-def _copies(settings: EnvSettings, factory: EnvFactory | None, count: int) -> Iterator[list[Env]]:
+def _copies(settings: EnvSettings, origin: Origin, count: int) -> Iterator[list[Env]]:
     """The copies that train are made afterwards, so a seeded run is the same as with no trial."""
     with _global_generators_kept(), ExitStack() as stack:
         envs = []
         for _ in range(count):
-            envs.append(env := make_env(settings, factory))
-            stack.callback(_close, env)
+            with _as_a_second_copy() if origin.made else nullcontext():
+                envs.append(env := stack.enter_context(origin.open(settings)))
             _require_seed(env)
             _require_own_units(env)
         yield envs
 
 
-def _close(env: Env) -> None:
-    with suppress(Exception):  # A shared simulator is gone once the first copy has closed it.
-        env.close()
+@contextmanager
+def _as_a_second_copy() -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        raise EnvFailure(f"{error}\nIts first copy had no such trouble. {_ONE_ONLY}") from error
 
 
 @contextmanager
@@ -193,8 +233,8 @@ def _require_seed(env: Env) -> None:
 
 
 def _require_own_units(env: Env) -> None:
-    for layer in calls.layers(env):
-        if isinstance(layer, NormalizeObservation | NormalizeReward) and layer.update_running_mean:
+    for layer in calls.layers(env.vector if isinstance(env, Vector) else env):
+        if isinstance(layer, _DRIFTING) and layer.update_running_mean:
             raise UserError(
                 f"The environment is inside {type(layer).__name__}, whose scale drifts, differs "
                 "between copies and is not saved with a run. Remove it: the agent scales "

@@ -10,8 +10,12 @@ import gymnasium
 from minidreamer.envs.make import EnvFailure
 
 
+class Outside:
+    """What waits on environments in other processes."""
+
+
 def in_environment(frames: Iterable[tuple[FrameType, int]]) -> bool:
-    return any(isinstance(frame.f_locals.get("self"), gymnasium.Env) for frame, _ in frames)
+    return any(isinstance(x.f_locals.get("self"), gymnasium.Env | Outside) for x, _ in frames)
 
 
 @contextmanager

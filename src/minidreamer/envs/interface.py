@@ -6,12 +6,13 @@ from typing import Any, Self
 from minidreamer.common.errors import UserError
 from minidreamer.common.spec import Anatomy, Reflection, Spec
 from minidreamer.config import EnvSettings
+from minidreamer.envs import masks
 from minidreamer.envs.actions import Actions
 from minidreamer.envs.images import Contrast
 from minidreamer.envs.limits import require_within_limits
 from minidreamer.envs.make import Env
 from minidreamer.envs.observations import Observations, surveyed
-from minidreamer.envs.spaces import Space, from_json, to_json
+from minidreamer.envs.spaces import Floats, Space, from_json, to_json
 from minidreamer.envs.survey import Treatment
 
 
@@ -26,24 +27,46 @@ class Interface:
         image_size: int = 64,
         anatomy: Anatomy | None = None,
         treatments: Sequence[Treatment] | None = None,
+        masked: bool = False,
     ) -> None:
-        seen = self.observations = Observations(observation_space, readings, image_size, treatments)
         self.actions = actions = Actions(action_space)
-        self.spec = Spec(seen.size, actions.continuous, actions.discrete, seen.image, anatomy)
+        flags = sum(actions.discrete) * masked
+        seen = Observations(observation_space, readings, image_size, treatments, flags)
+        sizes = seen.size, actions.continuous, actions.discrete, seen.image
+        self.observations, self.spec = seen, Spec(*sizes, anatomy, flags > 0)
         self._readings, self._image_size = readings, image_size
 
     @classmethod
-    def of(cls, env: Env, readings: str = "all", image_size: int = 64) -> Self:
-        return cls(env.observation_space, env.action_space, readings, image_size)
+    def of(
+        cls, env: Env, readings: str = "all", image_size: int = 64, masked: bool = False
+    ) -> Self:
+        return cls(env.observation_space, env.action_space, readings, image_size, masked=masked)
 
     @classmethod
-    def fitted(cls, env: Env, samples: Iterable[Any], settings: EnvSettings) -> Self:
-        """For a new run: within the limits, and with images treated as the `samples` call for."""
+    def fitted(
+        cls, env: Env, samples: Iterable[Any], settings: EnvSettings, masked: bool = False
+    ) -> Self:
+        """For a new run: within the limits, and with images treated as the `samples` call for.
+
+        `masked` says that a mask comes beside the observations. One within them is found here.
+        """
         treatments = surveyed(env.observation_space, samples, settings.pixels)
+        masked = settings.mask and (masked or masks.leaf_in(env.observation_space) is not None)
         spaces = env.observation_space, env.action_space
-        interface = cls(*spaces, settings.readings, settings.image_size, None, treatments)
+        interface = cls(*spaces, settings.readings, settings.image_size, None, treatments, masked)
         require_within_limits(interface.spec)
         return interface
+
+    def mask_in(self, readings: Floats) -> Floats | None:
+        """[N, readings] -> [N, choices]"""
+        return readings[:, self.spec.mask] if self.spec.masked else None
+
+    def forbids(self, action: Any, observation: Any, mask: Any) -> bool:
+        """Whether an action of the space may not be taken on this observation."""
+        if not self.observations.mask:
+            return False
+        flags = self.observations.mask.encode(observation, mask)
+        return bool(self.actions.forbidden(self.actions.encode(action)[None], flags[None])[0])
 
     def with_anatomy(self, env: Env) -> Self:
         """Find the limbs of `env` and their mirror images, by running it for a moment."""
@@ -56,7 +79,7 @@ class Interface:
     def _over(self, env: Env, anatomy: Anatomy | None = None) -> Self:
         """The same choices, applied to the spaces of `env`."""
         choices = self._readings, self._image_size, anatomy, self.observations.treatments
-        return type(self)(env.observation_space, env.action_space, *choices)
+        return type(self)(env.observation_space, env.action_space, *choices, self.spec.masked)
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Self:
@@ -65,7 +88,13 @@ class Interface:
             readings, actions, *groups = anatomy
             anatomy = Anatomy(Reflection(*readings), Reflection(*actions), *groups)
         treatments = [x if isinstance(x, str) else Contrast(*x) for x in stored.get("images", ())]
-        choices: Any = stored["readings"], stored["image_size"], anatomy, treatments
+        choices: Any = (
+            stored["readings"],
+            stored["image_size"],
+            anatomy,
+            treatments,
+            stored["masked"],
+        )
         return cls(observation, action, *choices)
 
     def to_json(self) -> dict[str, Any]:
@@ -76,6 +105,7 @@ class Interface:
             "image_size": self._image_size,
             "anatomy": self.spec.anatomy,
             "images": self.observations.treatments,
+            "masked": self.spec.masked,
         }
 
     def require_fit(self, env: Env) -> None:

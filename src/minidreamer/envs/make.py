@@ -4,7 +4,7 @@ import sys
 import traceback
 import warnings
 from collections.abc import Callable
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import gymnasium
+from gymnasium.vector import VectorEnv
 
 from minidreamer.common import credentials
 from minidreamer.common.errors import UserError, require_package
@@ -21,9 +22,11 @@ from minidreamer.envs.modules import module_folder
 from minidreamer.envs.renderers import after_earlier_renderers
 from minidreamer.envs.spaces import leaves
 from minidreamer.envs.suggestions import advice
+from minidreamer.envs.vector import Vector
 
 type Env = gymnasium.Env[Any, Any]
-type EnvFactory = Callable[..., Env]
+type Made = Env | VectorEnv[Any, Any, Any]
+type EnvFactory = Callable[..., Made] | Made  # a function, or the one instance that there is
 
 # The start of an id: the packages that register it on import.
 _FAMILIES = {
@@ -40,19 +43,25 @@ class EnvFailure(UserError):
     @classmethod
     def raised(cls, what: str, error: BaseException) -> Self:
         """Name the line that raised, since the user will see no traceback."""
+        start = what and f"{what}: "
         if isinstance(error, UserError):
-            return cls(f"{what}: {error}")
+            return cls(f"{start}{error}")
         frame = traceback.extract_tb(error.__traceback__)[-1]
         place = f"{Path(frame.filename).name}, line {frame.lineno}"
-        return cls(f"{what}: {type(error).__name__}: {error} ({place})")
+        return cls(f"{start}{type(error).__name__}: {error} ({place})")
 
 
-def describe_target(target: str | EnvFactory) -> str:
+def describe_target(target: str | EnvFactory, rig: bool = False) -> str:
     """The `env.id` that finds `target` again later."""
     if isinstance(target, str):
         return target
+    if isinstance(target, VectorEnv) or (rig and isinstance(target, gymnasium.Env)):
+        return f"{type(target.unwrapped).__module__}:<{type(target.unwrapped).__name__}>"
     if not callable(target):
-        raise UserError("Pass an id or a function that makes the environment, not an instance.")
+        raise UserError(
+            "Pass an id or a function that makes the environment, not an instance. "
+            "If there can be only one, add rig=True."
+        )
     return f"{target.__module__}:{getattr(target, '__qualname__', '<callable>')}"
 
 
@@ -63,9 +72,11 @@ def make_env(settings: EnvSettings, factory: EnvFactory | None = None) -> Env:
         with warnings.catch_warnings():
             # Published scores use the older versions, and training needs no display.
             warnings.filterwarnings("ignore", ".*(is out of date|DISPLAY)")
-            env = after_earlier_renderers(
-                partial(factory or _find_factory(settings), **settings.args)
-            )
+            env = factory or _find_factory(settings)
+            if is_ours := not isinstance(env, gymnasium.Env | VectorEnv):
+                env = after_earlier_renderers(partial(env, **settings.args))
+            if isinstance(env, VectorEnv):
+                env = Vector(env, owned=is_ours)
     except UserError:
         raise
     except gymnasium.error.UnregisteredEnv:
@@ -78,8 +89,24 @@ def make_env(settings: EnvSettings, factory: EnvFactory | None = None) -> Env:
         raise UserError(f"{settings.id} returned a {type(env).__name__}, not a gymnasium.Env.")
     for name in ("observation_space", "action_space"):
         if not hasattr(env, name):
+            close_quietly(env)
             raise UserError(f"{settings.id} has no {name}. Set it in __init__.")
     return _with_image(env, settings.id) if settings.pixels else env
+
+
+def close_quietly(env: Env) -> None:
+    with suppress(Exception):  # A shared simulator is gone once the first copy has closed it.
+        env.close()
+
+
+def portable(settings: EnvSettings, factory: EnvFactory | None) -> EnvFactory | None:
+    """A `factory` for another process, which lacks what the script has defined or registered."""
+    if factory or settings.id.startswith("__main__:"):
+        return factory or _find_factory(settings)
+    spec = gymnasium.registry.get(settings.id)
+    if not spec or settings.id.startswith(tuple(_FAMILIES)):
+        return None
+    return partial(gymnasium.make, spec, disable_env_checker=True)
 
 
 def _with_image(env: Env, name: str) -> Env:
@@ -96,7 +123,12 @@ def _with_image(env: Env, name: str) -> Env:
     )
 
 
-def _find_factory(settings: EnvSettings) -> EnvFactory:
+def _find_factory(settings: EnvSettings) -> Callable[..., Made]:
+    if not settings.id and settings.rig:
+        raise UserError(
+            "This run learned in a loop of your own, and names no environment. Go on with "
+            "minidreamer.online, or pass an environment as env= to minidreamer.load."
+        )
     if not settings.id:
         raise UserError("This run learned from logged data alone, and names no environment.")
     module, _, name = settings.id.rpartition(":")
@@ -125,7 +157,7 @@ def _find_factory(settings: EnvSettings) -> EnvFactory:
                 f"No module {module!r} for {settings.id}. "
                 "Install it, or run from the folder that holds it."
             )
-        factory: EnvFactory | None = getattr(import_module(module), name, None)
+        factory: Callable[..., Made] | None = getattr(import_module(module), name, None)
         if factory is not None:
             return factory
         if name.isidentifier() and name not in gymnasium.registry:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from minidreamer.common.errors import UserError
 from minidreamer.envs.images import Contrast, Pixels, is_image
 from minidreamer.envs.limits import require_small
+from minidreamer.envs.masks import Mask
 from minidreamer.envs.spaces import (
     Choices,
     Floats,
@@ -110,7 +111,8 @@ class Observations:
     """Leaves are laid end to end in the space's order, discrete ones one-hot, text left out.
 
     Images come last, resized to squares of `side` and stacked along their channels as one `image`.
-    `treatments` has one entry for each leaf that is shaped like an image.
+    `treatments` has one entry for each leaf that is shaped like an image. An action mask of
+    `mask_size` flags comes between the numbers and the images.
     """
 
     def __init__(
@@ -119,7 +121,9 @@ class Observations:
         selection: str = "all",
         side: int = 64,
         treatments: Sequence[Treatment] | None = None,
+        mask_size: int = 0,
     ) -> None:
+        self.mask = Mask(mask_size, space) if mask_size else None
         self.space = space
         self.parts: list[tuple[Leaf, _Numbers | Choices]] = []
         self.images: list[tuple[Leaf, Pixels]] = []
@@ -137,25 +141,30 @@ class Observations:
         if not (self._numbers or self.images):
             raise UserError(f"The observation space {space} holds no numbers to learn from.")
         self.chosen = _select(selection, self._numbers)
-        self.size = len(self.chosen) + sum(coder.size for _, coder in self.images)
+        self._pixels_start = len(self.chosen) + mask_size
+        self.size = self._pixels_start + sum(coder.size for _, coder in self.images)
         channels = sum(coder.channels for _, coder in self.images)
         self.image = (side, side, channels) if channels else ()
 
-    def encode(self, observation: Any) -> Floats:
+    def encode(self, observation: Any, mask: Any = None) -> Floats:
         """One observation -> [size], a fresh array."""
         numbers = _encode(self.parts, observation)[self.chosen]
+        if self.mask:
+            numbers = np.append(numbers, self.mask.encode(observation, mask))
         return np.append(numbers, _encode(self.images, observation)) if self.image else numbers
 
-    def encode_finite(self, observation: Any) -> Floats:
-        readings = self.encode(observation)
+    def encode_finite(self, observation: Any, mask: Any = None) -> Floats:
+        readings = self.encode(observation, mask)
         if not all_finite(readings):
-            raise UserError(self.fault(readings))
+            raise UserError(self._fault(readings))
         return readings
 
     def decode(self, readings: Floats) -> Any:
         """[N, size] -> float arrays [N, ...] nested like the space; NaN for what is left out."""
         full = np.full((len(readings), self._numbers), np.nan, np.float32)
-        full[:, self.chosen], pixels = np.hsplit(readings, [len(self.chosen)])
+        full[:, self.chosen], _, pixels = np.hsplit(
+            readings, [len(self.chosen), self._pixels_start]
+        )
         decoded, channel = {}, 0
         for leaf, image in self.images:
             channels = pixels.reshape(-1, *self.image)[..., channel : channel + image.channels]
@@ -166,7 +175,7 @@ class Observations:
                 decoded[leaf.keys].fill(np.nan)
         return assemble(self.space, (decoded.get(leaf.keys) for leaf in leaves(self.space)))
 
-    def fault(self, readings: Floats) -> str:
+    def _fault(self, readings: Floats) -> str:
         """Say which of `readings` [size] is not finite."""
         bad = np.isfinite(readings).argmin()
         index = self.chosen[bad]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-from gymnasium import spaces
+from gymnasium import Env, spaces
 from numpy.typing import NDArray
 
 from minidreamer.envs.limits import require_small
@@ -52,6 +52,13 @@ def assemble(space: Space, values: Iterator[Any]) -> Any:
     if isinstance(space, spaces.Tuple):
         return tuple(assemble(child, values) for child in space)
     return next(values)
+
+
+def with_spaces(observation_space: Space, action_space: Space) -> Env[Any, Any]:
+    """An environment that is never stepped."""
+    env = Env[Any, Any]()
+    env.observation_space, env.action_space = observation_space, action_space
+    return env
 
 
 def all_finite(array: Floats) -> bool:

@@ -44,6 +44,8 @@ class Survey:
             self._likeness.append(1 - max(steps) / (2 * variance))
 
     def treatment(self, must_be_image: bool) -> Treatment:
+        if not self._frames:
+            return by_declaration(self._space)
         # Resizing and convolutions take for granted that neighbours are alike.
         if self._likeness and np.median(self._likeness) < _LEAST_LIKENESS and not must_be_image:
             return "table"

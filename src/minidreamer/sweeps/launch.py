@@ -8,7 +8,6 @@ from pathlib import Path
 from threading import Event
 from typing import Any
 
-from minidreamer.api import configure
 from minidreamer.common.errors import UserError, require_package
 from minidreamer.common.files import require_no_link
 from minidreamer.compiler.cpu.pool import thread_count
@@ -16,6 +15,7 @@ from minidreamer.config import Config, Table
 from minidreamer.envs import EnvFactory
 from minidreamer.sweeps import worker
 from minidreamer.sweeps.grid import is_finished, lay_out
+from minidreamer.training.configuring import configure
 from minidreamer.training.progress import say
 from minidreamer.training.run import Run
 

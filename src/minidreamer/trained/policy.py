@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from minidreamer.agent import Learner
+from minidreamer.common.errors import UserError
 from minidreamer.config.agent import PlannerSettings
 from minidreamer.envs import Interface
 
@@ -22,23 +23,26 @@ class Policy:
         planner: PlannerSettings | None = None,
     ) -> None:
         self._actor = learner.actor(count=1, seed=seed, explore=explore, planner=planner)
-        self._observations = interface.observations
-        self._actions = interface.actions
-        self._repeat = repeat
+        self._interface, self._repeat = interface, repeat
+        self.takes_mask = interface.spec.masked
         self._first = np.ones(1, np.float32)
         self.reset()
 
     def reset(self) -> None:
         """Forget the episode so far."""
         self._first[0] = 1
-        self._action = np.zeros((1, self._actions.size), np.float32)
+        self._action = np.zeros((1, self._interface.actions.size), np.float32)
         self._repeats_left = 0
 
-    def __call__(self, observation: Any) -> Any:
-        if not self._repeats_left:
-            readings = self._observations.encode_finite(observation)
+    def __call__(self, observation: Any, mask: Any = None) -> Any:
+        """`mask` has a 1 for each choice that is allowed, unless the observation holds it."""
+        if mask is not None and not self.takes_mask:
+            raise UserError("This agent was trained with no action mask, so it cannot heed one.")
+        interface = self._interface
+        if not self._repeats_left or interface.forbids(self._command, observation, mask):
+            readings = interface.observations.encode_finite(observation, mask)
             self._action, _ = self._actor(readings[None], self._action, self._first)
-            self._command = self._actions.decode(self._action)[0]
+            self._command: Any = interface.actions.decode(self._action)[0]
             self._first[0] = 0
             self._repeats_left = self._repeat
         self._repeats_left -= 1

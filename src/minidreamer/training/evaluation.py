@@ -1,37 +1,40 @@
 """Playing whole episodes with a policy, and summing them up."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from minidreamer.envs import Env, EnvFailure, Interface, calls
+from minidreamer.envs import Env, EnvFailure, Interface, calls, masks
 
 
 class Player(Protocol):
+    takes_mask: bool
+
     def reset(self) -> None: ...
-    def __call__(self, observation: Any) -> Any: ...
+    def __call__(self, observation: Any, mask: Any = None) -> Any: ...
 
 
 class RandomPolicy:
     """Uniform actions, each held for `repeat` simulator steps."""
 
     def __init__(self, interface: Interface, repeat: int, seed: int = 0) -> None:
-        self._interface = interface
-        self._repeat = repeat
+        self._interface, self._repeat, self.takes_mask = interface, repeat, interface.spec.masked
         self._rng = np.random.default_rng(seed)
         self.reset()
 
     def reset(self) -> None:
-        self._calls = 0
+        self._repeats_left = 0
 
-    def __call__(self, observation: Any) -> Any:
-        if self._calls % self._repeat == 0:
-            self._interface.observations.encode_finite(observation)
-            actions = self._interface.actions
-            self._command = actions.decode(actions.random(1, self._rng))[0]
-        self._calls += 1
+    def __call__(self, observation: Any, mask: Any = None) -> Any:
+        interface = self._interface
+        if not self._repeats_left or interface.forbids(self._command, observation, mask):
+            flags = interface.mask_in(interface.observations.encode_finite(observation, mask)[None])
+            action = interface.actions.random(1, self._rng, flags)
+            self._command: Any = interface.actions.decode(action)[0]
+            self._repeats_left = self._repeat
+        self._repeats_left -= 1
         return self._command
 
 
@@ -60,12 +63,15 @@ def play(env: Env, policy: Player, seed: int, cut: int) -> Outcome:
     """One episode, of at most `cut` steps unless the environment declares its own limit."""
     score, length, limit = 0.0, 0, time_limit(env) or cut
     terminated = truncated = False
+    mask_in = masks.reader(env)
     policy.reset()
     try:
         observation, info = calls.reset(env, seed)
         origin = info.get("x_position")
         while not (terminated or truncated) and length < limit:
-            action = policy(observation)
+            action = (
+                policy(observation, mask_in(info)) if policy.takes_mask else policy(observation)
+            )
             length += 1
             observation, reward, terminated, truncated, info = calls.step(env, action)
             score += reward
@@ -74,11 +80,15 @@ def play(env: Env, policy: Player, seed: int, cut: int) -> Outcome:
     except Exception as error:
         where = f"step {length} of the episode with seed {seed}"
         raise EnvFailure.raised(f"Evaluation failed at {where}", error) from error
-    success = info.get("is_success", info.get("success"))
+    success = success_in(info)
     if any(base.__name__ == "MiniGridEnv" for base in type(env.unwrapped).__mro__):
         success = score > 0
     distance = float(info["x_position"] - origin) if "x_position" in info else None
     return Outcome(score, length, terminated, truncated, success, distance)
+
+
+def success_in(info: Mapping[str, Any]) -> Any:
+    return info.get("is_success", info.get("success"))
 
 
 def summarise(played: Iterable[Outcome]) -> dict[str, float]:

@@ -11,6 +11,10 @@ def fraction_done(settings: TrainingSettings, steps: int, seconds: float) -> flo
     return max(steps / (settings.steps or math.inf), seconds / 60 / (settings.minutes or math.inf))
 
 
+def meets_target(settings: TrainingSettings, score: float) -> bool:
+    return settings.target_return is not None and score >= settings.target_return
+
+
 def reached_limit(settings: TrainingSettings, facts: dict[str, Any]) -> bool:
     """Of a `latest` checkpoint with these facts."""
     steps = facts["steps"] * facts["settled"]

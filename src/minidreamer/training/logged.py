@@ -1,8 +1,8 @@
 """Learning from logged episodes: as a warm start, or with no simulator at all."""
 
 import math
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable
+from pathlib import Path
 
 import numpy as np
 
@@ -11,93 +11,85 @@ from minidreamer.common.files import new_folder
 from minidreamer.common.spec import BRIGHTEST, Steps
 from minidreamer.config import Config
 from minidreamer.data import HELD_OUT, VALIDATION, Dataset, Episode, read_episodes, write_episodes
-from minidreamer.envs import EnvFactory, Interface
-from minidreamer.envs.spaces import Floats
+from minidreamer.envs import Env, Interface
+from minidreamer.envs.spaces import Floats, with_spaces
 from minidreamer.trained import Agent
 from minidreamer.training.checkpoint import Checkpoint
-from minidreamer.training.loop import Loop
-from minidreamer.training.opening import fitted_to, open_trainer, spaces_of
 from minidreamer.training.progress import track
 from minidreamer.training.run import Run
+from minidreamer.training.source import AgentSource, Check, Judgement
+from minidreamer.training.starting import inherited_interface
 from minidreamer.training.trainer import Trainer
 
 type _Row = tuple[Episode, int]  # an observation, by its number within its episode
 
+SAMPLED_EPISODES, _SAMPLES = 8, 25  # of each
 _WINDOWS = 128  # stretches of held-out episodes that judge the model
 _WINDOW_ACTIONS = 10  # The first half is seen, and the second half is imagined.
 
 
-@contextmanager
-def open_loop(
-    run: Run, config: Config, factory: EnvFactory | None, state: Checkpoint | None = None
-) -> Iterator[Loop]:
-    """The loop that `config` asks for: at `state`, or at its start. Nothing is written yet."""
-    logged = read_episodes(config.data.path) if config.data.path and not state else None
-    with ExitStack() as stack:
-        if config.data.simulator:
-            trainer = stack.enter_context(open_trainer(config, factory, state))
-            loop = Loop(run, trainer)
-        else:
-            if state:
-                interface = Interface.from_json(state.facts["interface"])
-                kept = _stored_aside(run)
-            else:
-                assert logged
-                interface, kept = fitted_to(logged, config), _set_aside(logged, config)
-            stand_in = spaces_of(kept[HELD_OUT])
-            trainer = Trainer(config, [stand_in] * config.env.count, stand_in, interface)
-            loop = OfflineLoop(run, trainer, kept)
-        if state:
-            loop.load(state)
-        elif logged:
-            _fill(trainer, logged)
-            del logged  # The replay has it now.
-        yield loop
+def fitted_to(logged: Dataset, config: Config) -> Interface:
+    samples = (
+        observations[t]
+        for observations, *_ in list(logged.episodes.values())[:SAMPLED_EPISODES]
+        for t in np.unique(np.linspace(0, len(observations) - 1, _SAMPLES, dtype=int))
+    )
+    return Interface.fitted(spaces_of(logged), samples, config.env)
 
 
-class OfflineLoop(Loop):
+def spaces_of(dataset: Dataset) -> Env:
+    return with_spaces(dataset.observation_space, dataset.action_space)
+
+
+def logged_source(run: Run, config: Config, state: Checkpoint | None) -> Logged:
+    if state:
+        interface = Interface.from_json(state.facts["interface"])
+        return Logged(Trainer(config, interface, config.env.count), _stored_aside(run))
+    logged = read_episodes(config.data.path)
+    interface = inherited_interface(config, fitted_to(logged, config))
+    source = Logged(Trainer(config, interface, config.env.count), _set_aside(logged, config))
+    fill(source.trainer, logged)
+    return source
+
+
+class Logged(AgentSource):
     """With no simulator a step is an update.
 
     The `VALIDATION` episodes choose the best model. Those that are `HELD_OUT` choose nothing, so
     their error is fair to report.
     """
 
-    _score_name = "validation error"
+    score_name = "validation error"
 
-    def __init__(self, run: Run, trainer: Trainer, kept: dict[str, Dataset]) -> None:
-        super().__init__(run, trainer)
+    def __init__(self, trainer: Trainer, kept: dict[str, Dataset]) -> None:
+        super().__init__(trainer, Path(trainer.config.data.path).name)
         self._kept = kept
         self._exams = {name: _Exam(dataset, trainer) for name, dataset in kept.items()}
 
     @property
-    def _steps(self) -> int:
-        return self._trainer.updates
+    def steps(self) -> int:
+        return self.updates
 
-    def train(self) -> None:
+    def prepare(self, run: Run) -> None:
         for name, (observation_space, action_space, episodes) in self._kept.items():
-            if not (path := self._run.path / name).exists():
+            if not (path := run.path / name).exists():
                 with new_folder(path) as partial:
                     write_episodes(partial, episodes.values(), observation_space, action_space)
-        super().train()
 
-    def _verdict(self) -> str:
-        return f"The best evaluation had a validation error of {-self._best_score:.3f}."
+    def verdict(self, best: float) -> str:
+        return f"The best evaluation had a validation error of {-best:.3f}."
 
-    def _iterate(self) -> None:
-        self._trainer.update()
+    def advance(self) -> None:
+        self.trainer.update()
 
-    def _evaluate(self, guarded: bool) -> None:
-        self._log()
+    def judge(self, check: Check) -> Judgement:
         row: dict[str, float] = {}
         for name, exam in self._exams.items():
             row[f"{name}/error"], row[f"{name}/no_change_error"] = exam.errors()
         error = row[f"{VALIDATION if VALIDATION in self._exams else HELD_OUT}/error"]
-        self._keep_if_best(-error)
-        self._scores.clear()
-        self._scores.append(error)
-        if guarded:
-            self._evaluated_at = self._steps
-        self._write(row)
+        self.tally.scores.clear()
+        self.tally.scores.append(error)
+        return Judgement(-error, row, self.trainer.learner.weights(), self.updates)
 
 
 class _Exam:
@@ -163,9 +155,9 @@ def _stored_aside(run: Run) -> dict[str, Dataset]:
     return {name: read_episodes(run.path / name) for name in names}
 
 
-def _fill(trainer: Trainer, logged: Dataset) -> None:
+def fill(trainer: Trainer, logged: Dataset) -> None:
     """Lay the episodes end to end, and cut them into one equal piece for each stream."""
-    config, replay, streams = trainer.config, trainer.replay, trainer.collector.count
+    config, replay, streams = trainer.config, trainer.replay, trainer.streams
     try:
         trainer.interface.require_fit(spaces_of(logged))
     except UserError:

@@ -13,6 +13,8 @@ from tensorboardX.proto.summary_pb2 import Summary
 
 from minidreamer.common.files import replacing
 
+type Row = dict[str, float | None]  # None where a number is not finite
+
 
 class Logs:
     """Writes on the calling thread, so that a full disk is an error there and nothing hangs."""
@@ -30,12 +32,14 @@ class Logs:
         os.fsync(self._lines.fileno())
         return os.fstat(self._lines.fileno()).st_size
 
-    def write(self, steps: int, metrics: Mapping[str, float]) -> None:
-        row = {name: value if math.isfinite(value) else None for name, value in metrics.items()}
-        self._lines.write(json.dumps({"steps": steps, **row}).encode() + b"\n")
+    def write(self, steps: int, metrics: Mapping[str, float]) -> Row:
+        row: Row = {"steps": steps}
+        row |= {name: value if math.isfinite(value) else None for name, value in metrics.items()}
+        self._lines.write(json.dumps(row).encode() + b"\n")
         self._lines.flush()
         values = [Summary.Value(tag=name, simple_value=value) for name, value in metrics.items()]
         self._write_event(steps, summary=Summary(value=values))
+        return row
 
     def _write_event(self, steps: int, **content: object) -> None:
         self._events.write_event(Event(wall_time=time.time(), step=steps, **content))

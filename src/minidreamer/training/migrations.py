@@ -25,8 +25,11 @@ _SETTINGS_SINCE_1: Table = {
 }
 _FACTS_SINCE_1: Table = {
     "tracked": 0,
-    "search": {"holds": 0, "found": True, "looked": True},
-    "envs": {"lends": False},
+    "found": True,
+    "holds": 0,
+    "cost": [0, 0],
+    "exhausted": False,
+    "envs": {"lends": False, "scores": []},
 }
 _NAMES_SINCE_1 = {
     "world.ensemble.": "world.bonuses.ensemble.",
@@ -73,6 +76,8 @@ def _from_1(groups: Groups, facts: Table) -> tuple[Groups, Table]:
             old_name.sub(lambda found: _NAMES_SINCE_1[found[0]], name): array
             for name, array in groups["learner"].items()
         }
+    if "interface" in facts:
+        facts["interface"]["masked"] = False
     if "replay" in facts:  # of a `latest`
         facts = merge(_FACTS_SINCE_1, facts)
         if "judged" not in facts:  # Each run closed with an evaluation.

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from datetime import timedelta
 
 from rich import progress
@@ -14,7 +15,8 @@ _console = Console(stderr=True, highlight=False, markup=False, soft_wrap=True)
 
 
 def say(message: str) -> None:
-    _console.print(masked(message))
+    with suppress(OSError):  # The terminal may be gone, and the run is still to be saved.
+        _console.print(masked(message))
 
 
 def track[Item](items: Sequence[Item], description: str) -> Iterable[Item]:

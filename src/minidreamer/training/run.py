@@ -22,14 +22,15 @@ from minidreamer.envs.trust import note_as_own
 from minidreamer.replay import Replay
 from minidreamer.training import checkpoint
 from minidreamer.training.checkpoint import Checkpoint, Unreadable
-from minidreamer.training.limits import is_judged, reached_limit
+from minidreamer.training.limits import is_judged, meets_target, reached_limit
 from minidreamer.training.migrations import stored_config
 from minidreamer.training.progress import say
 
 _PRETRAINED = Path(__file__).parent.parent / "pretrained"
 LOCK = "run.lock"
 _FREE_TO_CHANGE = re.compile(
-    r"training\.(?!seed$).*|env\.args\..*|(env|data)\.path|replay\.batch|behavior\.planner\..*"
+    r"training\.(?!seed$).*|env\.args\..*|(env|data)\.path|env\.(workers|timeout)"
+    r"|replay\.batch|behavior\.planner\..*"
 )
 _MOST_LISTED = 8
 _NUMBERS = ("steps", "seconds", "score", "settled", "updates")  # among a checkpoint's facts
@@ -39,6 +40,7 @@ def shareable(config: Config) -> Table:
     """The settings without the environment's arguments and without local paths."""
     table = config.table()
     del table["env"]["args"], table["env"]["path"], table["data"]["path"]
+    del table["training"]["start_from"]
     return table
 
 
@@ -129,16 +131,24 @@ class Run:
     @contextmanager
     def writing(self) -> Iterator[None]:
         """Hold the folder against other processes. The lock ends with its process."""
-        try:
+        with self.explaining():
             self.path.mkdir(parents=True, exist_ok=True)
             for path in (self.path / LOCK, self.metrics_path, self.replay_path):
                 files.require_no_link(path)
-            with FileLock(self.path / LOCK, blocking=False):
+            try:
+                held = FileLock(self.path / LOCK, blocking=False).acquire()
+            except Timeout:
+                raise UserError(f"{self.path} is being trained by another process.") from None
+            with held:
                 files.clear_scratch(self.path)
                 files.clear_scratch(self.replay_path)
                 yield
-        except Timeout:
-            raise UserError(f"{self.path} is being trained by another process.") from None
+
+    @contextmanager
+    def explaining(self) -> Iterator[None]:
+        """Take an `OSError` for a failure to write to the folder."""
+        try:
+            yield
         except OSError as error:
             message = f"Cannot write to {self.path}: {error.strerror or error}."
             if self.checkpoint_path("latest").exists():
@@ -191,8 +201,15 @@ class Run:
 
     def is_finished(self, config: Config, facts: dict[str, Any]) -> bool:
         """Whether a `latest` with these facts is at its limit and evaluated, beside a `best`."""
-        is_over = reached_limit(config.training, facts) and is_judged(facts)
-        return is_over and self.whole_best(config) is not None
+        settings, best = config.training, self.whole_best(config)
+        if best and meets_target(settings, best.facts["score"]):
+            return True
+        if facts["exhausted"] and not config.data.simulator:
+            return True
+        # A rig has no steps left for a closing evaluation.
+        return reached_limit(settings, facts) and (
+            config.env.rig or bool(best and is_judged(facts))
+        )
 
     def checkpoint_path(self, name: str) -> Path:
         return self.path / f"{name}.safetensors"
@@ -204,7 +221,7 @@ class Run:
         path = self.checkpoint_path(name)
         saved = checkpoint.read(path, keeps)
         needed = {"config", "interface", "steps", "seconds"}
-        needed |= {"replay", "settled", "judged"} if name == "latest" else {"score"}
+        needed |= {"replay", "settled", "judged", "exhausted"} if name == "latest" else {"score"}
         numbers = (saved.facts.get(key, 0) for key in _NUMBERS)
         if needed - saved.facts.keys() or not all(isinstance(x, int | float) for x in numbers):
             raise Unreadable(f"{path} is not a run's {name} checkpoint.")
@@ -232,12 +249,15 @@ class Run:
             path.rename(aside)
             say(f"{path} is damaged, and was moved to {aside.name}.")
 
-    def save(self, state: Checkpoint, replay: Replay, exact: bool) -> None:
+    def save(self, state: Checkpoint, replay: Replay | None, exact: bool) -> None:
         """Write the new steps of the replay, and then the `latest` that names them.
 
         Updates refresh latents all over the replay, so only an `exact` save, made when training
         stops, writes them all. After a crash each step has the latent that it was saved with.
         """
+        if not replay:
+            facts: dict[str, Any] = state.facts | {"replay": {}}
+            return checkpoint.write(self.checkpoint_path("latest"), state._replace(facts=facts))
         chunks = [chunk for chunk in self._chunks if chunk[1] > replay.oldest]
         start = chunks[-1][1] if chunks else replay.oldest
         if start < replay.added:

@@ -1,0 +1,1 @@
+"""Learning beside a plant that cannot wait: the user's process acts, and a child of it learns."""
