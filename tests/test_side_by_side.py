@@ -4,12 +4,14 @@ import json
 import os
 import threading
 from contextlib import closing
+from functools import partial
 
 import gymnasium
 import numpy as np
 import psutil
 import pytest
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from gymnasium.wrappers import TransformObservation
 
 import minidreamer
 from minidreamer import UserError
@@ -56,16 +58,18 @@ def test_workers_start_where_they_pay(cost, steps, cores, workers):
 def test_workers_learn_what_one_process_does_and_one_that_dies_leaves_a_run(tmp_path):
     here, there, notes = tmp_path / "here", tmp_path / "there", tmp_path / "notes"
     notes.mkdir()
-    train(here, "plants:Slow", OFTEN | {"env.count": 3, "env.workers": 0}, steps=130)
-    settings = OFTEN | {"env.count": 3, "env.workers": 2}
-    train(there, "plants:Slow", settings, steps=60, env_args={"notes": str(notes)})
+    settings = OFTEN | {"env.count": 3, "env.workers": 0}
+    train(here, "plants:Slow", settings, steps=130)
+    train(there, "plants:Slow", settings, steps=60)
+    config = there / "config.toml"
+    config.write_text(config.read_text().replace("workers = 0", "workers = 2"))
+    minidreamer.resume(there, steps=130, env=partial(Slow, notes=notes))
     assert len({path.name.split("-")[0] for path in notes.iterdir()}) == 3  # All were closed.
-    minidreamer.resume(there, steps=130)
     assert same_learner(here, there)
     assert set(evaluations(here)) <= set(evaluations(there))
-    parent = os.getpid()
-    with pytest.raises(UserError, match=r"0's process ended with status 3.\nSaved at step \d+"):
-        minidreamer.resume(there, steps=999, env=lambda: Slow(fate="dies", parent=parent))
+    config.write_text(config.read_text().replace("workers = 2", "workers = 1"))
+    with pytest.raises(UserError, match=r"process ended with status 3.\nSaved at step \d+"):
+        minidreamer.resume(there, steps=999, env=partial(Slow, fate="dies", parent=os.getpid()))
     assert latest(there).facts["steps"] > 130
 
 
@@ -91,7 +95,9 @@ def test_a_slow_simulator_that_cannot_be_sent_to_a_worker_stays(capsys, monkeypa
 @pytest.mark.parametrize("mode", AutoresetMode)
 def test_a_vector_gives_each_real_transition_in_any_mode(tmp_path, mode):
     def make():
-        makers = [lambda: Cart(length=3, end="terminated"), lambda: Cart(length=5)]
+        # Gymnasium keeps no copy of a last observation that `reset` overwrites.
+        carts = Cart(length=3, end="terminated"), Cart(length=5)
+        makers = [partial(TransformObservation, cart, np.copy, None) for cart in carts]
         return SyncVectorEnv(makers, copy=False, autoreset_mode=mode)
 
     train(tmp_path, make, {"env.count": 8}, steps=80)
@@ -124,9 +130,7 @@ def test_a_vector_that_is_one_array_trains(tmp_path):
 def test_a_stream_that_runs_ahead_skips_episodes_and_joins_no_two(monkeypatch):
     monkeypatch.setattr(lanes, "_LONGEST_LEAD", 5)
     lined, given = lanes.Lanes(2), []
-    for t in range(
-        200
-    ):  # The first stream's episodes have two actions, and the other's never ends.
+    for t in range(200):  # One stream's episodes have two actions, and the other's never ends.
         ages = np.float32([t % 2, t])
         steps = Steps(ages[:, None], ages[:, None], ages, 1 * (ages == 0), 0 * ages)
         last = Steps(*(np.float32(x) for x in ([[2]], [[2]], [2], [0], [1])))

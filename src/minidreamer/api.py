@@ -200,14 +200,18 @@ def diagnose(
     *,
     out: str | Path | None = None,
     env_args: Mapping[str, Any] | None = None,
+    data: str | Path | None = None,
+    episodes: int | None = None,
     checkpoint: str | None = None,
     trust: bool = False,
 ) -> dict[str, Any]:
     """Write a page on where the world model of an agent or a run is wrong. Returns its figures."""
+    if episodes is not None:
+        _require_episodes(episodes)
     agent = _agent(source, checkpoint, trust)
     from minidreamer.diagnostics.report import write_report
 
-    return write_report(agent, Path(out) if out else None, env_args or {})
+    return write_report(agent, Path(out) if out else None, env_args or {}, data, episodes)
 
 
 @guarded()

@@ -1,5 +1,6 @@
 """The `minidreamer` command. Each command imports what it needs, so that `--help` is quick."""
 
+import io
 import sys
 
 import typer
@@ -31,9 +32,16 @@ for command in (
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # On Windows a pipe takes few characters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         # With no default for `--help`, typer loads pydantic to validate its absence: 0.2 s.
-        app(arguments, prog_name="minidreamer", default_map={"help": False})
+        app(
+            arguments,
+            prog_name="minidreamer",
+            default_map={"help": False},
+            windows_expand_args=False,
+        )
     except UserError as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(1)

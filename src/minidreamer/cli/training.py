@@ -108,7 +108,11 @@ def sweep(
         int | None, Option(metavar="N", min=1, help="Runs at a time. By default, one a core.")
     ] = None,
     ray: Annotated[
-        str | None, Option(metavar="ADDRESS", help="A running Ray cluster: HOST:PORT, or auto.")
+        str | None,
+        Option(
+            metavar="ADDRESS",
+            help="A Ray cluster: ray://HOST:10001, or on one of its nodes HOST:PORT or auto.",
+        ),
     ] = None,
     preset: Preset = None,
     config: ConfigFile = None,

@@ -6,7 +6,9 @@ link and leaves what the link pointed to alone.
 
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -27,7 +29,7 @@ def replacing(path: Path) -> Iterator[Path]:
         yield partial
         partial.chmod(mode)  # safetensors makes files that only their owner can read.
         _flush(partial)
-        partial.replace(path)
+        patiently(partial.replace, path)
 
 
 @contextmanager
@@ -57,7 +59,7 @@ def new_folder(path: Path) -> Iterator[Path]:
             if is_there:
                 _move_files(partial, path)
             else:
-                partial.rename(path)
+                patiently(partial.rename, path)
 
 
 @contextmanager
@@ -79,8 +81,18 @@ def report_folder(path: Path) -> Iterator[Path]:
                     file.unlink()
 
 
+def patiently(change: Callable[[Path], object], path: Path) -> None:
+    """Windows refuses to rename or delete a file for as long as any program has it open."""
+    for _ in range(200 if sys.platform == "win32" else 0):
+        with suppress(PermissionError):
+            change(path)
+            return
+        time.sleep(0.05)
+    change(path)
+
+
 def require_no_link(path: Path) -> None:
-    if path.is_symlink():
+    if path.is_symlink() or path.is_junction():
         raise UserError(f"{path} is a link, and nothing is written through one. Remove the link.")
 
 
@@ -122,7 +134,7 @@ def _explained(path: Path) -> Iterator[None]:
 
 def _move_files(source: Path, folder: Path) -> None:
     for file in sorted(source.iterdir()):
-        file.replace(folder / file.name)
+        patiently(file.replace, folder / file.name)
 
 
 def _flush(path: Path) -> None:

@@ -39,7 +39,9 @@ def gather(
     if data or not agent.config.data.simulator:
         if env_args:
             raise UserError(f"{agent.run} has no simulator, so --env-arg cannot apply.")
-        rows = rows_of(held_out_episodes(agent, data)[:count])[: min(_MOST_LOGGED * enough, 2 * fitting)]
+        rows = rows_of(held_out_episodes(agent, data)[:count])[
+            : min(_MOST_LOGGED * enough, 2 * fitting)
+        ]
         return as_steps(rows[: -1 if rows[-1][1] == 0 else None], agent), None
     with closing(agent.make_env(**env_args)) as env:
         episodes = _play(agent, env, min(enough, fitting), count)

@@ -246,7 +246,7 @@ class Run:
         """Keep a damaged checkpoint from being overwritten, since some of it may be saved."""
         if (path := self.checkpoint_path(name)).exists():
             aside = path.with_suffix(f".damaged-{time.time_ns()}")
-            path.rename(aside)
+            files.patiently(path.rename, aside)
             say(f"{path} is damaged, and was moved to {aside.name}.")
 
     def save(self, state: Checkpoint, replay: Replay | None, exact: bool) -> None:
@@ -272,7 +272,7 @@ class Run:
         checkpoint.write(self.checkpoint_path("latest"), Checkpoint(state.groups, facts))
         self._chunks = chunks
         for path in set(self.replay_path.glob("*.safetensors")) - needed:
-            path.unlink()
+            files.patiently(Path.unlink, path)
 
     def load_replay(self, replay: Replay, facts: dict[str, Any]) -> None:
         """Fill `replay` as it was when the `latest` with these facts was saved."""
