@@ -12,7 +12,7 @@ from minidreamer.envs import make_env, rendering
 from minidreamer.envs.body import Body
 from minidreamer.envs.mirror import anatomy_of
 from minidreamer.envs.observations import Observations
-from minidreamer.world.limbs import LimbEncoder
+from minidreamer.world.encoders import LimbEncoder
 
 
 def made(name, selection="all"):

@@ -9,7 +9,7 @@ import minidreamer
 from minidreamer import UserError, nn
 from minidreamer.agent import Learner
 from minidreamer.agent.algorithm import Networks
-from minidreamer.agent.parts import make_chooser
+from minidreamer.agent.assembly import make_chooser
 from minidreamer.api import evaluate
 from minidreamer.autograd import Generator, Tensor, concat, full, grad, stack
 from minidreamer.common.spec import Batch, Spec, Steps

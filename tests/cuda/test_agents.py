@@ -11,7 +11,7 @@ import pytest
 import minidreamer
 from minidreamer import bench, gpu_check
 from minidreamer.agent import Learner
-from minidreamer.agent.parts import make_chooser
+from minidreamer.agent.assembly import make_chooser
 from minidreamer.autograd import Generator
 from minidreamer.common.spec import Batch, Spec
 from minidreamer.compiler import jit

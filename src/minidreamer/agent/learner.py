@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from minidreamer.agent import arrays, parts, ranges
+from minidreamer.agent import arrays, assembly, ranges
 from minidreamer.agent.acting import Acting
 from minidreamer.agent.algorithm import Update
 from minidreamer.agent.arrays import Array
@@ -31,7 +31,7 @@ class Learner:
     ) -> None:
         self.spec, self.device, self._seed = spec, device, seed
         self._world, self._behavior = world, behavior
-        self.networks = parts.make_networks(spec, world, behavior, seed)
+        self.networks = assembly.make_networks(spec, world, behavior, seed)
         self.latent_size = self.networks.world.latent_size
         self._compiled = jit(self._update, device)
         self._programs: dict[tuple[int, ...], Program] = {}
@@ -40,14 +40,14 @@ class Learner:
     @functools.cached_property
     def update(self) -> Update:
         """Made on first use, since its optimisers hold twice as much as the weights."""
-        return parts.make_update(self.networks, self._world, self._behavior, self._seed)
+        return assembly.make_update(self.networks, self._world, self._behavior, self._seed)
 
     @functools.cached_property
     def foresight(self) -> Foresight:
         planner, discount = self._behavior.planner, self._behavior.discount
         limits = {key: min(getattr(planner, key), most) for key, most in _MOST_PLANNING.items()}
         planner = planner.model_copy(update=limits)
-        chooser = parts.make_chooser(self.networks, planner, discount, False, full((2,), 0))
+        chooser = assembly.make_chooser(self.networks, planner, discount, False, full((2,), 0))
         return Foresight(self.networks, chooser, self.device)
 
     @property
@@ -67,7 +67,9 @@ class Learner:
         """`planner` stands in for the agent's own settings of it."""
         planner, generator = planner or self._behavior.planner, Generator(seed)
         discount = self._behavior.discount
-        chooser = parts.make_chooser(self.networks, planner, discount, explore, generator.counter)
+        chooser = assembly.make_chooser(
+            self.networks, planner, discount, explore, generator.counter
+        )
         return Acting(self.networks, chooser, count, generator, explore, self.device)
 
     def track(self, steps: Steps[Array], bonus: Array | float = 0.0) -> None:

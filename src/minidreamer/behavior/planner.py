@@ -1,5 +1,6 @@
 """Planning: what an action sequence is worth, and the cross-entropy method to find a good one."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -62,8 +63,14 @@ class Lookahead:
         return actions, mixed_return(rewards, discounts, values, self.mix)[0]
 
 
+class Planner(ABC):
+    @abstractmethod
+    def __call__(self, ahead: Lookahead, latents: Tensor, noise: Noise) -> Tensor:
+        """Latents [N, L] -> the actions [N, A] to take now."""
+
+
 @dataclass
-class CrossEntropy:
+class CrossEntropy(Planner):
     """Sample action sequences, imagine them, and fit the next round to the best."""
 
     candidates: int
@@ -72,7 +79,7 @@ class CrossEntropy:
     from_actor: int
 
     def __call__(self, ahead: Lookahead, latents: Tensor, noise: Noise) -> Tensor:
-        """From latents [N, L], the first action [N, A] of the best sequence of any round."""
+        """The first action of the best sequence of any round."""
         spec, (count, size) = ahead.world.spec, latents.shape
         shape = (ahead.horizon, self.candidates, count, spec.actions)
         starts = latents.broadcast_to((self.candidates, count, size)).reshape(-1, size)

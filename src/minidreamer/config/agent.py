@@ -2,8 +2,9 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from minidreamer.config.kinds import Arguments, Kinds, own
 from minidreamer.config.section import Section, above_zero, is_on, one_of
 
 
@@ -71,8 +72,10 @@ class LearnedLatent(Section):
     """Number of stochastic latent variables."""
     layers: int = Field(2, ge=1, le=DEEPEST)
     """Hidden layers of the encoder, and of the decoder."""
-    encoder: Literal["flat", "limbs", "mixed_limbs"] = "flat"
-    """One network, or one for each pair of a MuJoCo body's limbs."""
+    encoder: Annotated[str, BeforeValidator(Kinds(("flat", "limbs"), ("mixed_limbs",)))] = "flat"
+    """Of the numbers: one network, or one for each pair of a MuJoCo body's limbs."""
+    image_encoder: Annotated[str, BeforeValidator(Kinds(("convolutions",)))] = "convolutions"
+    """Of an image. The decoder keeps its `convolutions` whatever this is."""
     convolutions: Literal["strided", "pooled"] = "strided"
     """The image networks: PlaNet's 4×4 kernels of stride 2, or DreamerV3's 5×5 with pooling."""
     channels: tuple[Width, ...] = Field((8, 16, 32, 64), min_length=1, max_length=DEEPEST)
@@ -99,8 +102,34 @@ class TwoHotHead(Section):
     """Bins of a two-hot reward head."""
 
 
+class OwnEncoder(Section):
+    needs = LEARNED_LATENT + own("encoder")
+    encoder_args: Arguments = Field(default_factory=dict)
+    """Keyword arguments of that class."""
+
+
+class OwnImageEncoder(Section):
+    needs = LEARNED_LATENT + own("image_encoder")
+    image_encoder_args: Arguments = Field(default_factory=dict)
+    """Keyword arguments of that class."""
+
+
+class OwnRewardHead(Section):
+    needs = own("reward")
+    reward_args: Arguments = Field(default_factory=dict)
+    """Keyword arguments of that class."""
+
+
 class WorldSettings(
-    TwoHotHead, StridedImages, CategoricalLatent, LearnedLatent, ContinuousLatent, ObservedLatent
+    OwnRewardHead,
+    OwnImageEncoder,
+    OwnEncoder,
+    TwoHotHead,
+    StridedImages,
+    CategoricalLatent,
+    LearnedLatent,
+    ContinuousLatent,
+    ObservedLatent,
 ):
     latent: Literal["observed", "gaussian", "categorical"] = "observed"
     """The stochastic latent: the readings themselves, or a learned code of either kind."""
@@ -118,7 +147,7 @@ class WorldSettings(
     """Normalisation in the hidden layers, but for those of several `priors`, which use `rms`."""
     scale: Literal["standard", "symlog"] = "standard"
     """How readings are scaled: by their running mean and deviation, or by symlog."""
-    reward: Literal["scalar", "twohot", "sparse"] = "scalar"
+    reward: Annotated[str, BeforeValidator(Kinds(("scalar", "twohot", "sparse")))] = "scalar"
     """The reward head: a standardised number, two-hot over symexp bins, or a chance and a size."""
     soft_continue: bool = False
     """Whether the continue head learns the discount, not 1, for a step that goes on."""
@@ -160,7 +189,7 @@ class WorldSettings(
 
 
 class CrossEntropyPlanner(Section):
-    needs = above_zero("horizon")
+    needs = above_zero("horizon") + one_of("method", "cem")
     candidates: int = Field(256, ge=1, le=WIDEST)
     """Sequences that are tried in each round."""
     elites: int = Field(32, ge=1)
@@ -171,8 +200,16 @@ class CrossEntropyPlanner(Section):
     """Candidates of the first round that the actor proposes."""
 
 
-class PlannedReturn(Section):
+class OwnPlanner(Section):
+    needs = above_zero("horizon") + own("method")
+    method_args: Arguments = Field(default_factory=dict)
+    """Keyword arguments of that class."""
+
+
+class AnyPlanner(Section):
     needs = above_zero("horizon")
+    method: Annotated[str, BeforeValidator(Kinds(("cem",)))] = "cem"
+    """How good sequences are sought. `cem` is the cross-entropy method."""
     critic: bool = False
     """Whether the critic's value of its last state counts toward a sequence's score."""
     mix: float = Field(1.0, ge=0, le=1)
@@ -181,7 +218,7 @@ class PlannedReturn(Section):
     """Reward per standard deviation of disagreement. Above 0, it applies only while exploring."""
 
 
-class PlannerSettings(PlannedReturn, CrossEntropyPlanner):
+class PlannerSettings(OwnPlanner, CrossEntropyPlanner, AnyPlanner):
     horizon: int = Field(0, ge=0, le=LONGEST_DREAM)
     """Steps of each planned action sequence, or 0 for no planner."""
 
@@ -260,11 +297,19 @@ class ActorAndCritic(Section):
     critic_optimizer: OptimizerSettings = OptimizerSettings()
 
 
-class BehaviorSettings(StateValues, RolledDreams, ActionValues, Dreams, ActorAndCritic):
+class OwnBonus(Section):
+    needs = own("bonus")
+    bonus_args: Arguments = Field(default_factory=dict)
+    """Keyword arguments of that class."""
+
+
+class BehaviorSettings(OwnBonus, StateValues, RolledDreams, ActionValues, Dreams, ActorAndCritic):
     actor_critic: bool = True
     """Whether an actor and a critic are learned. Without them the agent can only plan."""
     discount: float = Field(0.993, gt=0, lt=1)
     """Discount per agent step."""
+    bonus: Annotated[str, BeforeValidator(Kinds(("none",)))] = "none"
+    """A further reward for the actor, the critic and the planner, which no score includes."""
     planner: PlannerSettings = PlannerSettings()
 
     @model_validator(mode="after")

@@ -53,6 +53,8 @@ def resolve(*layers: Table) -> Config:
             # Nothing is lost by turning off what is not there.
             if f"{name}.".startswith(f"{key}.") and at >= chosen_at and value:
                 unused[name] = need
+    if config.world.encoder == "mixed_limbs" and not any("format" in layer for layer in layers):
+        raise UserError("world.encoder = 'mixed_limbs' is for stored runs only. Use flat or limbs.")
     if unused:
         chosen = flatten(config.model_dump())
         raise UserError(

@@ -9,6 +9,7 @@ from typing import Literal, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
+from minidreamer.config.kinds import Kinds
 from minidreamer.config.schema import Config
 from minidreamer.config.section import Section
 
@@ -62,6 +63,9 @@ def _row(name: str, field: FieldInfo, default: object) -> str:
     ]
     if get_origin(field.annotation) is Literal:
         allowed = [f"`{choice}`" for choice in get_args(field.annotation)]
+    for rule in field.metadata:
+        if isinstance(kinds := getattr(rule, "func", None), Kinds):
+            allowed = [*(f"`{kind}`" for kind in kinds.ours), "[your own](own-parts.md)"]
     shown = "unset" if default is None else f"`{json.dumps(default)}`"
     meaning = " ".join((field.description or "").split()).replace("|", r"\|")
     return f"| `{name}` | {shown} | {', '.join(allowed)} | {meaning} |\n"

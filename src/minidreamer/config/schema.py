@@ -49,6 +49,8 @@ class Config(Section):
 
     format: Literal[2] = 2
     """Marks stored settings, so that a later version can read them. Leave it as it is."""
+    parts_path: str = ""
+    """A folder to import [your own parts](own-parts.md) from, besides the current one."""
     env: EnvSettings = EnvSettings()
     training: TrainingSettings = TrainingSettings()
     replay: ReplaySettings = ReplaySettings()
@@ -58,7 +60,17 @@ class Config(Section):
 
     @property
     def needs_body(self) -> bool:
-        return self.replay.mirror or self.world.encoder != "flat"
+        return self.replay.mirror or self.world.encoder in ("limbs", "mixed_limbs")
+
+    @property
+    def own_parts(self) -> list[tuple[str, dict[str, Any]]]:
+        """The `module:Class` and the arguments of each part that the user wrote."""
+        return [
+            (getattr(section, key.removesuffix("_args")), args)
+            for section in (self.world, self.behavior, self.behavior.planner)
+            for key, args in section
+            if key.endswith("_args") and section.uses(key)
+        ]
 
     @model_validator(mode="after")
     def _an_update_has_bounds(self) -> Self:
@@ -104,7 +116,7 @@ class Config(Section):
             )
         if not self.data.simulator and self.needs_body:
             raise ValueError(
-                "world.encoder needs a simulator's body, unless it is 'flat'; so does replay.mirror"
+                "world.encoder = 'limbs' needs a simulator's body; so does replay.mirror"
             )
         if self.replay.held_out and not self.replay.within_episodes:
             raise ValueError("replay.held_out needs replay.within_episodes = true")

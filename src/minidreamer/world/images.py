@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from minidreamer import nn
 from minidreamer.autograd import Tensor
 from minidreamer.common.spec import BRIGHTEST
+from minidreamer.world.encoders import Encoder
 
 type Shape = tuple[int, ...]
 
@@ -37,16 +38,14 @@ class Pyramid:
         return layers
 
 
-class StridedEncoder(nn.Module):
+class StridedEncoder(Encoder):
     """PlaNet's: 4 × 4 convolutions of stride 2 with ReLU, then a linear embedding."""
 
     def __init__(self, pyramid: Pyramid, layers: nn.Layers) -> None:
         self.layers = [nn.Conv(*layer, layers.rng) for layer in pyramid.strided]
         self.embed = nn.Linear(math.prod(pyramid.top), layers.width, layers.rng)
-        self.outputs = layers.width
 
-    def __call__(self, images: Tensor) -> Tensor:
-        x = images
+    def __call__(self, x: Tensor) -> Tensor:
         for layer in self.layers:
             x = nn.relu(layer(x))
         return self.embed(x.reshape(len(x), -1))
@@ -67,16 +66,14 @@ class StridedDecoder(nn.Module):
         return x + 0.5
 
 
-class PooledEncoder(nn.Module):
+class PooledEncoder(Encoder):
     """DreamerV3's: 5 × 5 convolutions, each with max pooling, a norm and SiLU."""
 
     def __init__(self, pyramid: Pyramid, layers: nn.Layers) -> None:
         self.layers = [nn.ConvPool(i, o, 5, layers.rng) for i, o in pyramid.widths]
         self.norms = [layers.norm(width) for width in pyramid.channels]
-        self.outputs = math.prod(pyramid.top)
 
-    def __call__(self, images: Tensor) -> Tensor:
-        x = images
+    def __call__(self, x: Tensor) -> Tensor:
         for layer, norm in zip(self.layers, self.norms, strict=True):
             x = nn.silu(norm(layer(x)))
         return x.reshape(len(x), -1)
@@ -114,7 +111,8 @@ class Vision(nn.Module):
     """
 
     image: Shape
-    encoder: StridedEncoder | PooledEncoder
+    encoder: Encoder
+    outputs: int  # of the encoder
     decoder: StridedDecoder | PooledDecoder
 
     def encode(self, pixels: Tensor) -> Tensor:

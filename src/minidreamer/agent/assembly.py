@@ -1,11 +1,15 @@
 """The one place where settings become parts. The maths below it takes only sizes and tensors."""
 
+import math
+from collections.abc import Callable
+
 import numpy as np
 
 from minidreamer import nn
+from minidreamer.agent import own
 from minidreamer.agent.algorithm import Chooser, Networks, Update
 from minidreamer.autograd import Noise, Tensor, Variable
-from minidreamer.behavior import ActorCritic, Lookahead
+from minidreamer.behavior import ActorCritic, Lookahead, Planner
 from minidreamer.behavior.actor import Actor, squash_mean, squash_sample
 from minidreamer.behavior.actor_critic import reinforce, through_dynamics
 from minidreamer.behavior.critics import ActionCritic, Critic, StateCritic
@@ -19,11 +23,12 @@ from minidreamer.config.agent import (
     PlannerSettings,
     WorldSettings,
 )
-from minidreamer.world import Bonus, RewardHead, WorldModel, images
+from minidreamer.config.kinds import is_own
+from minidreamer.world import Bonus, Encoder, RewardHead, WorldModel, images
 from minidreamer.world.bonuses import Disagreement, Novelty
 from minidreamer.world.cores import BlockCore, Core, GRUCore
+from minidreamer.world.encoders import LimbEncoder
 from minidreamer.world.heads import ScalarReward, SparseReward, TwoHotReward
-from minidreamer.world.limbs import LimbEncoder
 from minidreamer.world.masks import MaskHead
 from minidreamer.world.model import Network
 from minidreamer.world.observed import OnePrior, SeveralPriors
@@ -76,8 +81,16 @@ def make_chooser(
         mix=settings.mix,
         explores=explore,
     )
-    plan = CrossEntropy(settings.candidates, settings.elites, settings.rounds, settings.from_actor)
+    plan = _planner(networks.world.spec, settings)
     return lambda latents, noise: plan(ahead, latents, noise or Noise(*fixed))
+
+
+def _planner(spec: Spec, settings: PlannerSettings) -> Callable[..., Tensor]:
+    if settings.method == "cem":
+        counts = settings.candidates, settings.elites, settings.rounds, settings.from_actor
+        return CrossEntropy(*counts)
+    planner = own.make(settings.method, Planner, settings.method_args)
+    return own.checking(planner, lambda _, latents, noise: (len(latents), spec.actions))
 
 
 def _world(
@@ -97,11 +110,17 @@ def _world(
             reward = TwoHotReward(head(settings.bins))
         case "sparse":
             reward = SparseReward(head(2))
+        case name:
+            reward = own.make(name, RewardHead, settings.reward_args, rssm.size, layers.rng)
+            own.require_shape(reward, (rssm.size,), ())
     survival, bonuses = head(1, gain=1), dict[str, Bonus]()
     if members := settings.ensemble:
         bonuses["ensemble"] = Disagreement(settings.deter, rssm.core.stoch, members, layers)
     if settings.bonus_weight:
         bonuses["novelty"] = Novelty(ScalarReward(head(1)))
+    if is_own(behavior.bonus):
+        bonuses["own"] = own.make(behavior.bonus, Bonus, behavior.bonus_args, rssm.size, layers.rng)
+        own.require_shape(bonuses["own"], (rssm.size,), ())
     terms = ("reconstruction", "image", "reward", "continue", "dynamics", "representation")
     weights = {x: getattr(settings, f"{x}_weight") for x in terms if settings.uses(f"{x}_weight")}
     return WorldModel(
@@ -116,7 +135,7 @@ def _world(
         alive=behavior.discount if settings.soft_continue else 1.0,
         bonuses=bonuses,
         mask=MaskHead(spec, head(sum(spec.discrete))) if spec.masked else None,
-        weights=weights | {"novelty": settings.bonus_weight, "ensemble": 1.0, "mask": 1.0},
+        weights=weights | {"novelty": settings.bonus_weight, "ensemble": 1, "own": 1, "mask": 1},
     )
 
 
@@ -141,9 +160,15 @@ def _observed(spec: Spec, settings: WorldSettings, layers: nn.Layers) -> _Senses
 
 def _learned(spec: Spec, settings: WorldSettings, layers: nn.Layers) -> _Senses:
     numbers, deter, stoch = spec.sensed, settings.deter, settings.code_size
+    for key, has_input in (("encoder", numbers), ("image_encoder", spec.image)):
+        if is_own(getattr(settings, key)) and not has_input:
+            raise UserError(
+                f"world.{key} would be ignored: the observations hold nothing for it. "
+                "world.encoder reads their numbers, and world.image_encoder their image."
+            )
     encoder = _encoder(spec, settings, layers) if numbers else None
     vision = _vision(spec, settings, layers) if spec.image else None
-    embedding = (layers.width if encoder else 0) + (vision.encoder.outputs if vision else 0)
+    embedding = (layers.width if encoder else 0) + (vision.outputs if vision else 0)
     core = _core(stoch, spec, settings, layers)
     statistics = stoch if settings.latent == "categorical" else 2 * stoch
     prior = layers.mlp(deter, settings.prior_layers, statistics)
@@ -163,6 +188,11 @@ def _core(stoch: int, spec: Spec, settings: WorldSettings, layers: nn.Layers) ->
 
 
 def _encoder(spec: Spec, settings: WorldSettings, layers: nn.Layers) -> Network:
+    if is_own(settings.encoder):
+        sizes = spec.sensed, layers.width, layers.rng
+        encoder: Encoder = own.make(settings.encoder, Encoder, settings.encoder_args, *sizes)
+        own.require_shape(encoder, (spec.sensed,), (layers.width,))
+        return encoder
     if spec.anatomy and settings.encoder != "flat":
         return LimbEncoder(spec.anatomy, settings.layers, layers, settings.encoder == "mixed_limbs")
     return layers.mlp(spec.sensed, settings.layers, None)
@@ -171,14 +201,22 @@ def _encoder(spec: Spec, settings: WorldSettings, layers: nn.Layers) -> Network:
 def _vision(spec: Spec, settings: WorldSettings, layers: nn.Layers) -> images.Vision:
     pyramid = images.Pyramid(spec.image, settings.channels, settings.patch)
     deter, stoch = settings.deter, settings.code_size
-    if settings.convolutions == "strided":
-        strided = images.StridedEncoder(pyramid, layers)
-        return images.Vision(
-            spec.image, strided, images.StridedDecoder(deter + stoch, pyramid, layers)
-        )
-    pooled = images.PooledEncoder(pyramid, layers)
-    decoder = images.PooledDecoder(deter, stoch, settings.blocks or 1, pyramid, layers)
-    return images.Vision(spec.image, pooled, decoder)
+    strided, outputs = settings.convolutions == "strided", layers.width
+    encoder: Encoder
+    if is_own(name := settings.image_encoder):
+        args = settings.image_encoder_args
+        encoder = own.make(name, Encoder, args, spec.image, outputs, layers.rng)
+        own.require_shape(encoder, spec.image, (outputs,), leading=(3,))
+    elif strided:
+        encoder = images.StridedEncoder(pyramid, layers)
+    else:
+        encoder, outputs = images.PooledEncoder(pyramid, layers), math.prod(pyramid.top)
+    decoder = (
+        images.StridedDecoder(deter + stoch, pyramid, layers)
+        if strided
+        else images.PooledDecoder(deter, stoch, settings.blocks or 1, pyramid, layers)
+    )
+    return images.Vision(spec.image, encoder, outputs, decoder)
 
 
 def _actor_critic(

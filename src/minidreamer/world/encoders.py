@@ -1,6 +1,7 @@
-"""An encoder that knows a body's parts, and that its left side mirrors its right."""
+"""Encoders beyond a plain network."""
 
 import copy
+from abc import ABC, abstractmethod
 
 import numpy as np
 
@@ -9,7 +10,13 @@ from minidreamer.autograd import Tensor, concat
 from minidreamer.common.spec import Anatomy
 
 
-class LimbEncoder(nn.Module):
+class Encoder(nn.Module, ABC):
+    @abstractmethod
+    def __call__(self, x: Tensor) -> Tensor:
+        """Scaled numbers [..., inputs] -> [..., outputs], or images [N, H, W, C] -> [N, outputs]."""
+
+
+class LimbEncoder(Encoder):
     """Readings [..., R] -> [..., hidden]: a network for the trunk and each pair of limbs, fused.
 
     A right limb goes through the left one's network as its mirror image. If `mixed`, a limb's
