@@ -8,9 +8,9 @@ from minidreamer.autograd import (
     Tensor,
     Variable,
     concat,
+    derivatives,
     grad,
     maximum,
-    primitives,
     stack,
     stop_gradient,
     straight_through,
@@ -116,8 +116,7 @@ def test_value_and_gradient(name):
 def test_the_cases_cover_every_differentiable_primitive():
     results = [case[1](*map(Tensor, operands(name))) for name, case in CASES.items()]
     used = {node.op for node in ancestors(results, lambda node: node.inputs)}
-    known = [x for x in vars(primitives).values() if isinstance(x, primitives.Primitive)]
-    assert [op.name for op in known if op.rules and op not in used] == []
+    assert [op.name for op in derivatives.RULES if op not in used] == []
 
 
 def test_gradients_can_be_differentiated_again():

@@ -1,18 +1,9 @@
 """Tensors, reverse-mode differentiation, mutable state and random numbers."""
 
-from minidreamer.autograd.tensor import Tensor  # isort: skip (the primitives refer back to it)
-from minidreamer.autograd.functions import (
-    concat,
-    full,
-    maximum,
-    minimum,
-    stack,
-    stop_gradient,
-    straight_through,
-    where,
-)
+from minidreamer.autograd.functions import concat, stack, stop_gradient, straight_through
 from minidreamer.autograd.gradient import grad
 from minidreamer.autograd.random import Generator, Noise
+from minidreamer.autograd.tensor import Tensor, full, maximum, minimum, where
 from minidreamer.autograd.variable import Variable
 
 __all__ = [

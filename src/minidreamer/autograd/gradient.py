@@ -6,9 +6,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import overload
 
+from minidreamer.autograd import derivatives
 from minidreamer.autograd import primitives as ops
-from minidreamer.autograd.functions import full
-from minidreamer.autograd.tensor import Tensor
+from minidreamer.autograd.derivatives import Rule, Use
+from minidreamer.autograd.tensor import Tensor, full
 
 
 def ancestors(
@@ -47,7 +48,7 @@ def grad(loss: Tensor, wrt: Tensor | Sequence[Tensor]) -> Tensor | list[Tensor]:
         if _owner(node) in wanted or any(x in path for x in _differentiable_inputs(node)):
             path[node] = None
 
-    uses: dict[Tensor, dict[ops.Rule, list[ops.Use]]] = defaultdict(lambda: defaultdict(list))
+    uses: dict[Tensor, dict[Rule, list[Use]]] = defaultdict(lambda: defaultdict(list))
     found: dict[Tensor, list[Tensor]] = defaultdict(list)
     for node in reversed(path):
         terms = [term for rule, group in uses.pop(node, {}).items() for term in rule(group[::-1])]
@@ -55,13 +56,13 @@ def grad(loss: Tensor, wrt: Tensor | Sequence[Tensor]) -> Tensor | list[Tensor]:
         if _owner(node) in wanted:
             found[_owner(node)].append(gradient)
         for position, x in enumerate(node.inputs):
-            if x in path and (rule := node.op.rule(position)):
-                uses[x][rule].append(ops.Use(gradient, node, position))
+            if x in path and (rule := derivatives.rule(node.op, position)):
+                uses[x][rule].append(Use(gradient, node, position))
     return [_total(found[x]) if x in found else full(x.shape, 0) for x in wrt]
 
 
 def _differentiable_inputs(node: Tensor) -> list[Tensor]:
-    return [x for position, x in enumerate(node.inputs) if node.op.rule(position)]
+    return [x for position, x in enumerate(node.inputs) if derivatives.rule(node.op, position)]
 
 
 def _owner(node: Tensor) -> Tensor:

@@ -6,8 +6,8 @@ import math
 import numpy as np
 
 from minidreamer.autograd import primitives as ops
-from minidreamer.autograd.functions import elementwise, stack, where
-from minidreamer.autograd.tensor import Shape, Tensor
+from minidreamer.autograd.functions import stack
+from minidreamer.autograd.tensor import Shape, Tensor, elementwise, where
 from minidreamer.autograd.variable import Variable
 
 WORD = 2**24  # float32 holds every whole number below this

@@ -1,15 +1,16 @@
 """An immutable float32 array that remembers how it was made."""
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from minidreamer.autograd import functions as fn
 from minidreamer.autograd import primitives as ops
 from minidreamer.autograd import tracing
 from minidreamer.autograd.device import moved, together
@@ -19,6 +20,7 @@ type Operand = Tensor | float | NDArray[Any]
 type Axes = int | tuple[int, ...] | None
 
 _serials = itertools.count()
+_common_shape = functools.lru_cache(4096)(np.broadcast_shapes)
 
 
 class Tensor:
@@ -112,47 +114,47 @@ class Tensor:
     # Arithmetic
 
     def __add__(self, other: Operand) -> Tensor:
-        return fn.elementwise(ops.ADD, self, other)
+        return elementwise(ops.ADD, self, other)
 
     def __radd__(self, other: Operand) -> Tensor:
-        return fn.elementwise(ops.ADD, other, self)
+        return elementwise(ops.ADD, other, self)
 
     def __sub__(self, other: Operand) -> Tensor:
-        return fn.elementwise(ops.SUB, self, other)
+        return elementwise(ops.SUB, self, other)
 
     def __rsub__(self, other: Operand) -> Tensor:
-        return fn.elementwise(ops.SUB, other, self)
+        return elementwise(ops.SUB, other, self)
 
     def __mul__(self, other: Operand) -> Tensor:
-        return fn.elementwise(ops.MUL, self, other)
+        return elementwise(ops.MUL, self, other)
 
     def __rmul__(self, other: Operand) -> Tensor:
-        return fn.elementwise(ops.MUL, other, self)
+        return elementwise(ops.MUL, other, self)
 
     def __truediv__(self, other: Operand) -> Tensor:
-        return fn.elementwise(ops.DIV, self, other)
+        return elementwise(ops.DIV, self, other)
 
     def __rtruediv__(self, other: Operand) -> Tensor:
-        return fn.elementwise(ops.DIV, other, self)
+        return elementwise(ops.DIV, other, self)
 
     def __neg__(self) -> Tensor:
-        return fn.elementwise(ops.NEG, self)
+        return elementwise(ops.NEG, self)
 
     def __pow__(self, exponent: float) -> Tensor:
         """A whole exponent takes any base; another needs a positive one."""
         if exponent != int(exponent):
             return (self.log() * exponent).exp()
-        power = math.prod([self] * abs(int(exponent)), start=fn.full(self.shape, 1))
+        power = math.prod([self] * abs(int(exponent)), start=full(self.shape, 1))
         return power if exponent >= 0 else 1 / power
 
     def __abs__(self) -> Tensor:
-        return fn.where(self > 0, self, -self)
+        return where(self > 0, self, -self)
 
     def __lt__(self, other: Operand) -> Tensor:  # type: ignore[misc]
-        return fn.elementwise(ops.LESS, self, other)
+        return elementwise(ops.LESS, self, other)
 
     def __gt__(self, other: Operand) -> Tensor:  # type: ignore[misc]
-        return fn.elementwise(ops.LESS, other, self)
+        return elementwise(ops.LESS, other, self)
 
     def __le__(self, other: Operand) -> Tensor:  # type: ignore[misc]
         return (self < other) + self.equal(other)
@@ -161,34 +163,34 @@ class Tensor:
         return (self > other) + self.equal(other)
 
     def equal(self, other: Operand) -> Tensor:
-        return fn.elementwise(ops.EQUAL, self, other)
+        return elementwise(ops.EQUAL, self, other)
 
     def exp(self) -> Tensor:
-        return fn.elementwise(ops.EXP, self)
+        return elementwise(ops.EXP, self)
 
     def log(self) -> Tensor:
-        return fn.elementwise(ops.LOG, self)
+        return elementwise(ops.LOG, self)
 
     def sqrt(self) -> Tensor:
-        return fn.elementwise(ops.SQRT, self)
+        return elementwise(ops.SQRT, self)
 
     def tanh(self) -> Tensor:
-        return fn.elementwise(ops.TANH, self)
+        return elementwise(ops.TANH, self)
 
     def sigmoid(self) -> Tensor:
-        return fn.elementwise(ops.SIGMOID, self)
+        return elementwise(ops.SIGMOID, self)
 
     def square(self) -> Tensor:
         return self * self
 
     def clip(self, low: Operand, high: Operand) -> Tensor:
-        return fn.minimum(fn.maximum(self, low), high)
+        return minimum(maximum(self, low), high)
 
     def __matmul__(self, other: Operand) -> Tensor:
-        return fn.matmul(self, fn.as_tensor(other))
+        return _matmul(self, as_tensor(other))
 
     def __rmatmul__(self, other: Operand) -> Tensor:
-        return fn.matmul(fn.as_tensor(other), self)
+        return _matmul(as_tensor(other), self)
 
     def block_matmul(self, weight: Tensor) -> Tensor:
         """[M, K] @ [K, N] -> [M, N], or in G blocks [M, G, K] @ [G, K, N] -> [M, G, N]."""
@@ -199,10 +201,10 @@ class Tensor:
     # Reductions
 
     def sum(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
-        return fn.reduce(ops.SUM, self, self._axes(axis), keepdims)
+        return _reduce(ops.SUM, self, self._axes(axis), keepdims)
 
     def max(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
-        return fn.reduce(ops.MAX, self, self._axes(axis), keepdims)
+        return _reduce(ops.MAX, self, self._axes(axis), keepdims)
 
     def min(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
         return -(-self).max(axis, keepdims)
@@ -245,7 +247,7 @@ class Tensor:
     def broadcast_to(self, shape: Shape) -> Tensor:
         if shape == self.shape:
             return self.read()
-        if fn.common_shape(self.shape, shape) != shape:
+        if _common_shape(self.shape, shape) != shape:
             raise ValueError(f"Cannot broadcast {self.shape} to {shape}.")
         return Tensor.apply(ops.BROADCAST, shape, (self,), shape)
 
@@ -263,4 +265,97 @@ class Tensor:
 
     def __getitem__(self, key: Any) -> Tensor:
         """Integers, slices, `None` and `...`, as in NumPy."""
-        return fn.index(self, key if isinstance(key, tuple) else (key,))
+        return _index(self, key if isinstance(key, tuple) else (key,))
+
+
+@functools.lru_cache(4096)
+def full(shape: Shape, value: float) -> Tensor:
+    """One number in any shape. It takes no memory, and compiles to a literal."""
+    data = ops.FULL.forward(shape, value)
+    return Tensor.node(ops.FULL, shape, params=(float(value),), data=data)
+
+
+def as_tensor(x: Operand) -> Tensor:
+    if isinstance(x, Tensor):
+        return x
+    return full((), float(x)) if isinstance(x, Real) else Tensor(x)
+
+
+def elementwise(op: ops.Primitive, *operands: Operand) -> Tensor:
+    """Broadcast the operands against each other and apply `op`."""
+    items = [x if isinstance(x, float | int) else as_tensor(x) for x in operands]
+    shape = _common_shape(*[x.shape for x in items if isinstance(x, Tensor)])
+    inputs = [x.broadcast_to(shape) if isinstance(x, Tensor) else full(shape, x) for x in items]
+    return Tensor.apply(op, shape, inputs)
+
+
+def where(test: Operand, yes: Operand, no: Operand) -> Tensor:
+    return elementwise(ops.WHERE, test, yes, no)
+
+
+def maximum(x: Operand, y: Operand) -> Tensor:
+    return elementwise(ops.MAXIMUM, x, y)
+
+
+def minimum(x: Operand, y: Operand) -> Tensor:
+    return -maximum(-x, -y)
+
+
+def _matmul(x: Tensor, w: Tensor) -> Tensor:
+    """NumPy's `@`."""
+    if w.ndim == 1:
+        return _matmul(x, w[:, None])[..., 0]
+    if w.ndim == 2:
+        return x.reshape(-1, x.shape[-1]).block_matmul(w).reshape(*x.shape[:-1], w.shape[1])
+    if x.ndim == 1:
+        return _matmul(x[None], w)[..., 0, :]
+    batch = _common_shape(x.shape[:-2], w.shape[:-2])
+    x, w = (y.broadcast_to(batch + y.shape[-2:]).reshape(-1, *y.shape[-2:]) for y in (x, w))
+    product = x.swapaxes(0, 1).block_matmul(w).swapaxes(0, 1)
+    return product.reshape(*batch, *product.shape[1:])
+
+
+def _reduce(op: ops.Primitive, x: Tensor, axes: tuple[int, ...], keepdims: bool) -> Tensor:
+    shape = x.shape
+    for axis in sorted(axes, reverse=True):
+        x = _reduce_axis(op, x, axis)
+    return x if keepdims else x.reshape(*[n for a, n in enumerate(shape) if a not in axes])
+
+
+def _reduce_axis(op: ops.Primitive, x: Tensor, axis: int) -> Tensor:
+    before, size, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    if size == 1:
+        return x.read()
+    if math.prod(after) == 1:
+        rows = x.reshape(*before, size)
+        return Tensor.apply(op, (*before, 1), (rows,)).reshape(*before, 1, *after)
+    # A long column is reduced in runs first: more accurate, parallel, and kinder to the cache.
+    run = math.gcd(size, 8 if size <= 512 else 32)
+    if size > 64 and run > 1:
+        runs = _reduce_axis(op, x.reshape(*before, size // run, run, *after), axis + 1)
+        if size // run > 1024:
+            return _reduce_axis(op, runs.reshape(*before, -1, *after), axis)
+        x = runs
+    columns = x.reshape(*before, -1, math.prod(after)).swapaxes(-1, -2)
+    return _reduce_axis(op, columns, axis + 1).reshape(*before, 1, *after)
+
+
+def _index(x: Tensor, key: tuple[Any, ...]) -> Tensor:
+    """Basic indexing, as one slice an axis and a reshape."""
+    if not all(k is None or k is ... or isinstance(k, Integral | slice) for k in key):
+        raise TypeError("Tensors take integers, slices, None and ... as indices.")
+    unnamed = x.ndim - sum(k is not None and k is not ... for k in key)
+    if unnamed < 0:
+        raise IndexError(f"Too many indices for shape {x.shape}.")
+    at = key.index(...) if ... in key else len(key)
+    axis, shape = 0, []
+    for item in (*key[:at], *[slice(None)] * unnamed, *key[at + 1 :]):
+        if item is None:
+            shape.append(1)
+            continue
+        picked: range | int = range(x.shape[axis])[item]
+        if isinstance(picked, range):
+            shape.append(len(picked))
+        x = x.slice(axis, picked if isinstance(picked, range) else range(picked, picked + 1))
+        axis += 1
+    return x.reshape(*shape)

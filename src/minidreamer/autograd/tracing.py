@@ -2,19 +2,15 @@
 
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from minidreamer.autograd.tensor import Tensor
-    from minidreamer.autograd.variable import Variable
+from typing import Any
 
 
 @dataclass
 class Trace:
-    """What each variable holds at this point of the traced function, and which were assigned."""
+    """By variable: the tensor that it holds at this point of the trace, and the last assigned."""
 
-    values: dict[Variable, Tensor] = field(default_factory=dict)
-    assigned: dict[Variable, Tensor] = field(default_factory=dict)
+    values: dict[Any, Any] = field(default_factory=dict)
+    assigned: dict[Any, Any] = field(default_factory=dict)
 
 
 active: ContextVar[Trace | None] = ContextVar("trace", default=None)

@@ -8,8 +8,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from minidreamer.autograd import primitives as ops
 from minidreamer.autograd import tracing
 from minidreamer.autograd.device import DeviceError, device_of, moved
-from minidreamer.autograd.functions import as_tensor
-from minidreamer.autograd.tensor import Operand, Tensor
+from minidreamer.autograd.tensor import Operand, Tensor, as_tensor
 
 
 class Variable(Tensor):
@@ -41,7 +40,8 @@ class Variable(Tensor):
             if self not in trace.values:
                 assigned = (trace.assigned[self],) if self in trace.assigned else ()
                 trace.values[self] = Tensor.node(ops.READ, self.shape, assigned, (self,))
-            return trace.values[self]
+            value: Tensor = trace.values[self]
+            return value
         if self._snapshot is None or self._snapshot_epoch != Variable.epoch:
             self._snapshot = Tensor.node(ops.READ, self.shape, (), (self,), self.storage.copy())
             self._snapshot_epoch = Variable.epoch

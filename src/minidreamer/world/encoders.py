@@ -13,7 +13,7 @@ from minidreamer.common.spec import Anatomy
 class Encoder(nn.Module, ABC):
     @abstractmethod
     def __call__(self, x: Tensor) -> Tensor:
-        """Scaled numbers [..., inputs] -> [..., outputs], or images [N, H, W, C] -> [N, outputs]."""
+        """Numbers [..., inputs] -> [..., outputs], or images [N, H, W, C] -> [N, outputs]."""
 
 
 class LimbEncoder(Encoder):
