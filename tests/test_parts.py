@@ -123,6 +123,7 @@ def test_an_own_bonus_steers_the_actor_and_an_own_planner_against_the_reward(tmp
     settings |= {"behavior.discount": 0.5, "behavior.horizon": 0, "behavior.starts": 0}
     settings |= {"training.random_share": 0.5, "training.steps_per_update": 0.5}
     agent = train(tmp_path, Echo, settings, steps=800)
+    assert agent.learner.networks.behavior.critic.bounds.numpy()[0] < -20  # Rewards reach -2.
     assert agent.policy()([0]) == -1
     assert agent.using("actor").policy()([0]) < -0.5
     assert agent.predict([[0]], [], [[0.8]]).rewards == pytest.approx(0.8, abs=0.3)
