@@ -21,6 +21,7 @@ from minidreamer.onnx_export.printer import Printer
 from minidreamer.onnx_export.spaces import observation_inputs
 from minidreamer.training.trainer import make_learner
 from pictures import SMALL_IMAGES
+from plants import Doors
 
 onnxruntime = pytest.importorskip("onnxruntime")
 
@@ -140,6 +141,21 @@ def test_the_command_exports_a_trained_run_and_overwrites_nothing(tmp_path):
     assert_parity(agent, path)
     with pytest.raises(UserError, match="exists"):
         minidreamer.export(agent.run, path)
+
+
+@pytest.mark.parametrize(("where", "repeat"), [("info", 3), ("observation", 1)])
+def test_the_exported_policy_keeps_to_the_mask(tmp_path, where, repeat):
+    settings = {"env.action_repeat": repeat}
+    agent = toys.train(tmp_path / "run", Doors, settings, env_args={"where": where}, steps=1)
+    session = start(minidreamer.export(agent, tmp_path / "policy.onnx"))
+    env, policy = agent.make_env(), agent.policy()
+    observation, info = env.reset(seed=0)
+    state = np.zeros(session.get_inputs()[-1].shape, np.float32)
+    for _ in range(40):
+        feed = inputs(observation, env.observation_space) | info | {"state": state}
+        action, state = session.run(None, feed)
+        assert action == policy(observation, mask=info.get("action_mask"))
+        observation, *_, info = env.step(action)  # A shut door raises.
 
 
 def test_of_an_agent_that_plans_only_an_actor_is_exported(tmp_path, capsys):

@@ -155,6 +155,7 @@ def test_the_example_resumes_exports_and_is_run_only_if_trusted(tmp_path, monkey
         lambda: minidreamer.evaluate(whole),
         lambda: minidreamer.export(whole, "policy.onnx"),
         lambda: minidreamer.resume(whole, steps=200),
+        lambda: minidreamer.train("Pendulum-v1", start_from=whole, steps=1),
         lambda: minidreamer.train("Pendulum-v1", config=whole / "config.toml", steps=1),
     ):
         with pytest.raises(UserError, match="import and call own_part:Surprise from"):

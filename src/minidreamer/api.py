@@ -28,6 +28,7 @@ from minidreamer.training.configuring import (
 from minidreamer.training.evaluation import Player, RandomPolicy, play, summarise
 from minidreamer.training.loop import Callback
 from minidreamer.training.opening import open_training
+from minidreamer.training.own_parts import require_trusted_parts
 from minidreamer.training.progress import say, track
 from minidreamer.training.recording import record
 from minidreamer.training.run import Run
@@ -118,6 +119,7 @@ def resume(
     _point_to_newer(folder)
     with folder.writing():
         stored = folder.config()
+        require_trusted_parts(stored, folder.path, trust)
         config = resolve(stored.table(), given(steps=steps, minutes=minutes))
         if trust and not env:
             folder.adopt(stored)
@@ -153,10 +155,10 @@ def load(
     env: EnvFactory | None = None,
     trust: bool = False,
 ) -> Agent:
-    """The agent of a run folder or of `pretrained:NAME`, on the CPU. No code of the run's is run.
+    """The agent of a run folder or of `pretrained:NAME`, on the CPU.
 
     `checkpoint` is "best" or "latest"; by default the best, unless training has gone on since the
-    last evaluation. With `trust`, the agent may make the environment of someone else's run.
+    last evaluation. Someone else's run imports and calls nothing without `trust`.
     """
     folder = Run.find(run)
     agent, description = _open(folder, checkpoint, env, trust)
@@ -244,13 +246,19 @@ def collect(
         return write_episodes(out, played, env.observation_space, env.action_space)
 
 
-def export(source: str | Path | Agent, out: str | Path, *, checkpoint: str | None = None) -> Path:
+def export(
+    source: str | Path | Agent,
+    out: str | Path,
+    *,
+    checkpoint: str | None = None,
+    trust: bool = False,
+) -> Path:
     """Write the policy of an agent or of a run, with no exploration noise, to a new ONNX file."""
     require_package("onnx", "Exporting")
     from minidreamer.onnx_export import policy_model
 
     with new_file(Path(out)) as partial:
-        agent = _agent(source, checkpoint, trust=False)
+        agent = _agent(source, checkpoint, trust)
         if not agent.config.behavior.actor_critic:
             raise UserError(
                 f"The agent of {agent.run} can only plan, and only an actor can be exported. "
@@ -273,6 +281,7 @@ def _open(
 ) -> tuple[Agent, str]:
     """The agent, and which checkpoint it is of."""
     config = run.config()
+    require_trusted_parts(config, run.path, trust)
     saved, description = choose(run, config, checkpoint)
     with taking_in(run.path):
         interface = Interface.from_json(saved.facts["interface"])

@@ -48,8 +48,9 @@ def export(
     run: RunName,
     out: Annotated[Path, Option(metavar="FILE.onnx", help="A new file.")],
     checkpoint: CheckpointName = None,
+    trust: Trust = False,
 ) -> None:
     """Write a trained policy as an ONNX model."""
     from minidreamer import api
 
-    print(api.export(run, out, checkpoint=checkpoint))
+    print(api.export(run, out, checkpoint=checkpoint, trust=trust))

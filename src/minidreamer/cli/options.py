@@ -37,7 +37,7 @@ CheckpointName = Annotated[
     Option(help="By default the best, unless training went on after the last evaluation."),
 ]
 Trust = Annotated[
-    bool, Option("--trust", help="Import and call the environment that someone else's run names.")
+    bool, Option("--trust", help="Import and call the code that someone else's run names.")
 ]
 Rig = Annotated[
     bool, Option("--rig", help="There is one instance of the environment, and it cannot wait.")

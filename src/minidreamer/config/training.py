@@ -1,19 +1,18 @@
 """The settings of the environment, and of the training loop."""
 
-import json
 import re
-from typing import Any, Literal
+from typing import Literal
 
-import tomli_w
 from pydantic import Field, PositiveInt, field_validator
 
+from minidreamer.config.kinds import Arguments
 from minidreamer.config.section import Section
 
 
 class EnvSettings(Section):
     id: str = ""
     """A Gymnasium id, or `module:callable`. TARGET sets it."""
-    args: dict[str, Any] = Field(default_factory=dict)
+    args: Arguments = Field(default_factory=dict)
     """Keyword arguments for making the environment. `--env-arg` sets them."""
     path: str = ""
     """A folder to import the environment's module from, besides the current one."""
@@ -41,19 +40,6 @@ class EnvSettings(Section):
     @property
     def reward_scale(self) -> float:
         return 1 / self.action_repeat if self.repeat_reward == "mean" else 1.0
-
-    @field_validator("args")
-    @classmethod
-    def _can_be_stored(cls, args: dict[str, Any]) -> dict[str, Any]:
-        try:
-            stored: dict[str, Any] = json.loads(json.dumps(args))
-            tomli_w.dumps(stored)
-        except TypeError:
-            raise ValueError(
-                "only numbers, booleans, strings, lists and tables can be stored with a run; "
-                "pass other values in a function that makes the environment"
-            ) from None
-        return stored  # Tuples become lists now, not only on resume.
 
     @field_validator("readings", mode="before")
     @classmethod

@@ -28,7 +28,7 @@ _METRICS = {
     "held_out/error": "held-out error",
 }
 # Runs that differ only in these are seeds of one setting.
-_INCIDENTAL = {"env.path"} | {
+_INCIDENTAL = {"env.path", "parts_path"} | {
     f"training.{key}" for key in ("seed", "steps", "minutes", "log_seconds", "save_seconds")
 }
 _PRIVATE = ("env.args.", "data.path")  # A figure is passed around, so it shows no value of these.

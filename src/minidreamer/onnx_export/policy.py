@@ -24,6 +24,9 @@ def policy_model(agent: Agent) -> ModelProto:
         latent = networks.see(latent, readings[None], previous, first, None)
         action = networks.act(latent, None)
         is_due = first + held.equal(agent.action_repeat)
+        for block in spec.blocks if spec.masked else ():  # A held choice gives way once forbidden.
+            allowed = readings[spec.mask][block]
+            is_due += allowed.max() - (allowed * previous[0, spec.continuous :][block]).sum()
         memory = where(is_due, concat([latent[0], action[0]]), state[:-1])
         return memory[latent_size:], concat([memory, where(is_due, 1, held + 1)])
 

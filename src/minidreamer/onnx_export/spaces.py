@@ -13,10 +13,13 @@ from minidreamer.onnx_export.printer import Printer
 
 def observation_inputs(onnx: Printer, observations: Observations) -> str:
     """One input for each leaf, in the space's own type and shape -> readings [R]."""
+    names = set()  # The leaf that is a mask is read twice.
 
     def raw(leaf: Leaf) -> str:
         name, shape = leaf.dotted("observation"), leaf.space.shape or ()
-        return onnx.cast(onnx.input(name, np.dtype(leaf.space.dtype), shape), np.float32)
+        if name not in names:
+            names.add(onnx.input(name, np.dtype(leaf.space.dtype), shape))
+        return onnx.cast(name, np.float32)
 
     numbers, readings = [], []
     for leaf, coder in observations.parts:
@@ -24,7 +27,12 @@ def observation_inputs(onnx: Printer, observations: Observations) -> str:
         numbers.append(_one_hot(onnx, flat, coder) if isinstance(coder, Choices) else flat)
     if numbers:
         readings.append(onnx("Gather", onnx("Concat", *numbers, axis=0), observations.chosen))
-    if planes := [_pixels(onnx, raw(leaf), coder) for leaf, coder in observations.images]:
+    planes = [_pixels(onnx, raw(leaf), coder) for leaf, coder in observations.images]
+    if (mask := observations.mask) and mask.leaf:
+        readings.append(onnx.reshape(raw(mask.leaf), (-1,)))
+    elif mask:
+        readings.append(onnx.cast(onnx.input("action_mask", np.int8, (mask.size,)), np.float32))
+    if planes:
         image = onnx("Transpose", onnx("Concat", *planes, axis=0), perm=[1, 2, 0])
         readings.append(onnx.reshape(image, (-1,)))
     return onnx("Concat", *readings, axis=0)

@@ -15,6 +15,7 @@ from minidreamer.rigs.pilot import Pilot
 from minidreamer.training.configuring import configure, given
 from minidreamer.training.loop import Callback
 from minidreamer.training.opening import require_no_body
+from minidreamer.training.own_parts import require_trusted_parts
 from minidreamer.training.run import Run
 from minidreamer.training.starting import inherited_interface
 
@@ -57,6 +58,7 @@ def online(
     try:
         if run.config_path.exists():
             run.require_resumable()
+            require_trusted_parts(run.config(), run.path, trust)
             holding.enter_context(run.writing())
             resolved = resolve(run.config().table(), nest(settings or {}), given(**training))
             if not resolved.env.rig:

@@ -11,7 +11,7 @@ from minidreamer.common.errors import UserError
 from minidreamer.config import Config, Table, parse_assignments, resolve
 from minidreamer.training.run import Run, changes
 
-_FREE_TO_CHANGE = re.compile(r"training\.(steps|minutes)|(env|data)\.path")
+_FREE_TO_CHANGE = re.compile(r"training\.(steps|minutes)|(env|data)\.path|parts_path")
 
 
 def parse_grid(assignments: Iterable[str]) -> dict[str, list[Any]]:

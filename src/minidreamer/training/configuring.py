@@ -25,6 +25,7 @@ from minidreamer.envs.modules import module_folder
 from minidreamer.envs.origin import Origin
 from minidreamer.envs.trust import is_trusted
 from minidreamer.envs.vector import Vector
+from minidreamer.training import own_parts
 from minidreamer.training.migrations import current_settings
 from minidreamer.training.opening import interface_for
 from minidreamer.training.run import Run
@@ -61,7 +62,7 @@ def configure(
     if (preset or start_from) and task:  # It then takes only the environment from the task.
         task = {"env": task["env"]}
     base = [each for each in (preset and read_preset(preset), task) if each]
-    over = [_read_config(Path(config)) if config else {}, named]
+    over = [_read_config(Path(config), trust) if config else {}, named]
     if data:
         over.append({"data": {"path": str(Path(data).expanduser().absolute())}})
     over += [nest(settings or {}), {"env": {"args": dict(env_args or {})}}, given(**training)]
@@ -69,7 +70,7 @@ def configure(
     if start_from:
         if preset:
             raise UserError("--from brings the settings of its agent. Leave out --preset.")
-        base += inherited_settings(Run.find(start_from), draft(*base, *over[:2]).env.id)
+        base += inherited_settings(Run.find(start_from), draft(*base, *over[:2]).env.id, trust)
         over.append(given(start_from=located(start_from)))
     resolved = draft(*base, *over)  # A preset that fits the environment may still choose a part.
     credentials.remember(resolved.env.args)
@@ -121,7 +122,7 @@ def factory_of(target: Target) -> EnvFactory | None:
 
 
 def with_module_folder(config: Config) -> Table:
-    return {"env": {"path": module_folder(config.env)}}
+    return {"env": {"path": module_folder(config.env)}} | own_parts.located(config)
 
 
 def _require_sense(config: Config) -> None:
@@ -156,10 +157,12 @@ def _for_vector(config: Config, vector: Vector) -> Table:
     return {"env": {"count": vector.count}}
 
 
-def _read_config(path: Path) -> Table:
+def _read_config(path: Path, trust: bool) -> Table:
     """Someone else's run gives its settings, and has no say in what is imported."""
     table = current_settings(read_toml(path))
-    if (run := Run.owning(path)) and isinstance(env := table.get("env"), dict):
+    if run := Run.owning(path):
+        table |= own_parts.taken_from(run.config(), run.path, trust)
+    if run and isinstance(env := table.get("env"), dict):
         stored = run.config().env
         if ":" not in stored.id or not is_trusted(stored, run.path):
             env.pop("path", None)

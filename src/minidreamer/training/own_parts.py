@@ -27,9 +27,15 @@ def adopt(config: Config) -> None:
         note_as_own(call)
 
 
-def require_trusted_parts(config: Config, run: Path) -> None:
+def taken_from(config: Config, run: Path, trust: bool) -> Table:
+    """For a new run with this one's settings. Its folder serves its own parts, and no others."""
+    require_trusted_parts(config, run, trust)
+    return {"parts_path": config.parts_path if config.own_parts else ""}
+
+
+def require_trusted_parts(config: Config, run: Path, trust: bool) -> None:
     for call in _calls(config):
-        if not is_trusted(call, run):
+        if not (trust or is_trusted(call, run)):
             source = f" from {folder!r}" if (folder := module_folder(call)) else ""
             raise UserError(
                 f"The agent of {run} has a part that would import and call {call.id}{source} with "

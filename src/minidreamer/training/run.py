@@ -20,7 +20,7 @@ from minidreamer.config import Config, Table, flatten, read_toml
 from minidreamer.envs import Interface
 from minidreamer.envs.trust import note_as_own
 from minidreamer.replay import Replay
-from minidreamer.training import checkpoint
+from minidreamer.training import checkpoint, own_parts
 from minidreamer.training.checkpoint import Checkpoint, Unreadable
 from minidreamer.training.limits import is_judged, meets_target, reached_limit
 from minidreamer.training.migrations import stored_config
@@ -30,7 +30,7 @@ _PRETRAINED = Path(__file__).parent.parent / "pretrained"
 LOCK = "run.lock"
 _FREE_TO_CHANGE = re.compile(
     r"training\.(?!seed$).*|env\.args\..*|(env|data)\.path|env\.(workers|timeout)"
-    r"|replay\.batch|behavior\.planner\..*"
+    r"|replay\.batch|behavior\.planner\..*|parts_path"
 )
 _MOST_LISTED = 8
 _NUMBERS = ("steps", "seconds", "score", "settled", "updates")  # among a checkpoint's facts
@@ -40,7 +40,7 @@ def shareable(config: Config) -> Table:
     """The settings without the environment's arguments and without local paths."""
     table = config.table()
     del table["env"]["args"], table["env"]["path"], table["data"]["path"]
-    del table["training"]["start_from"]
+    del table["training"]["start_from"], table["parts_path"]
     return table
 
 
@@ -176,8 +176,9 @@ class Run:
                 partial.write_text(text, "utf-8")
 
     def adopt(self, config: Config) -> None:
-        """Let later commands make this environment with no `--trust`."""
+        """Let later commands make this environment and these parts with no `--trust`."""
         try:
+            own_parts.adopt(config)
             if config.data.simulator:
                 note_as_own(config.env)
         except OSError as error:

@@ -7,6 +7,7 @@ from minidreamer.common.errors import UserError
 from minidreamer.config import Config, Table, flatten, nest
 from minidreamer.envs import Interface
 from minidreamer.envs.spaces import with_spaces
+from minidreamer.training import own_parts
 from minidreamer.training.checkpoint import taking_in
 from minidreamer.training.choice import Choice, choose
 from minidreamer.training.progress import say
@@ -16,21 +17,25 @@ from minidreamer.training.trainer import Trainer
 _READING = r"env\.(readings|pixels|image_size|action_repeat|repeat_reward|mask)"
 # What a run of any length, on any environment, takes over.
 _AGENT = re.compile(
-    rf"{_READING}|(world|behavior)\..*|replay\.(?!capacity).*"
+    rf"format|{_READING}|(world|behavior)\..*|replay\.(?!capacity).*"
     r"|training\.(random_share|.*_per_iteration|train_collect_ratio)"
 )
 _PACED = re.compile(r"env\.count|replay\.capacity|training\.steps_per_update")
 _NO_RANDOM_START: Table = {"training": {"random_steps": 0, "search_steps": 0}}
 
 
-def inherited_settings(run: Run, target: str) -> list[Table]:
+def inherited_settings(run: Run, target: str, trust: bool) -> list[Table]:
     """Layers in place of a preset. The pace of a default agent follows the new run's length."""
     stored = run.config()
+    parts = own_parts.taken_from(stored, run.path, trust)
     is_paced = stored.world.latent == "observed" and stored.behavior.gradient == "dynamics"
     is_paced &= not stored.training.collect_steps_per_iteration
     flat = flatten(stored.table()).items()
     kept = {k: x for k, x in flat if _AGENT.fullmatch(k) or (_PACED.fullmatch(k) and not is_paced)}
-    return [nest(kept | {"env.rig": stored.env.rig and stored.env.id == target}), _NO_RANDOM_START]
+    return [
+        nest(kept | parts | {"env.rig": stored.env.rig and stored.env.id == target}),
+        _NO_RANDOM_START,
+    ]
 
 
 def located(name: str | Path) -> str:

@@ -16,12 +16,14 @@ from minidreamer.config import Config
 from minidreamer.envs import Interface
 from minidreamer.envs.spaces import Floats
 from minidreamer.replay import Replay, step_bytes
+from minidreamer.training import own_parts
 from minidreamer.training.checkpoint import Checkpoint
 from minidreamer.training.explorer import Manner
 from minidreamer.training.search import has_signal
 
 
 def make_learner(config: Config, spec: Spec, device: str) -> Learner:
+    own_parts.put_on_path(config)
     try:
         return Learner(spec, config.world, config.behavior, config.training.seed, device)
     except DeviceError as error:
