@@ -34,6 +34,7 @@ def learner_with(settings, spec=None):
         ({"world.stoch": 8}, "world.latent = 'gaussian' or 'categorical', and that is 'observed'"),
         (CODE | {"world.priors": 4}, "world.latent = 'observed'"),
         (CODE | {"world.classes": 8}, "world.latent = 'categorical'"),
+        ({"world.priors": 1, "world.memory": "always"}, "world.priors above 1"),
         ({"world.bins": 15}, "world.reward = 'twohot'"),
         ({"behavior.value": "state", "behavior.rolled": 8}, "behavior.value = 'action'"),
         ({"behavior.horizon": 0, "behavior.dream_weight": 2}, "behavior.horizon above 0"),
@@ -100,6 +101,12 @@ def test_several_priors_pay_predictions_as_they_pay_dreams_unless_a_head_was_cho
 
     assert reward({}) == pytest.approx(100, abs=1)
     assert reward({"world.reward": plugins.Absolute}) == pytest.approx(0, abs=1)
+
+
+@pytest.mark.parametrize(("memory", "heeded"), [("earned", 0), ("always", 1)])
+def test_a_new_agent_heeds_its_memory_only_if_told_to(memory, heeded):
+    rssm = learner_with({"world.memory": memory}).networks.world.rssm
+    assert rssm.relevant(Tensor(np.ones(11))).numpy().tolist() == [heeded] * 8 + [1] * 3
 
 
 def test_priors_can_be_followed_apart_and_their_spread_is_that_of_their_mixture():

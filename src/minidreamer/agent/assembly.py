@@ -154,7 +154,8 @@ def _observed(spec: Spec, settings: WorldSettings, layers: nn.Layers) -> _Senses
         hidden = [layers.width] * depth
         priors = nn.MLPs(settings.priors, known, hidden, 2 * (numbers + 1), layers.rng, gain=0.1)
         # A head of another kind was asked for to be used.
-        rssm = SeveralPriors(core, priors, settings.min_std, pays=settings.reward == "scalar")
+        pays, memory = settings.reward == "scalar", Variable(settings.memory == "always")
+        rssm = SeveralPriors(core, priors, settings.min_std, pays, memory)
     return None, lambda x: x, rssm, lambda x: x[..., settings.deter :]
 
 

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from minidreamer.config.kinds import Arguments, Kinds, own
-from minidreamer.config.section import Section, above_zero, is_on, one_of
+from minidreamer.config.section import Section, above, above_zero, is_on, one_of
 
 
 def _odd(count: int) -> int:
@@ -50,6 +50,12 @@ class ObservedLatent(Section):
     needs = one_of("latent", "observed")
     priors: int = Field(4, ge=1, le=64)
     """Networks that predict the change. Each dream follows one, and `predict` takes their mean."""
+
+
+class PriorEnsemble(Section):
+    needs = ObservedLatent.needs + above("priors", 1)
+    memory: Literal["earned", "always"] = "earned"
+    """Whether the recurrent state is heeded only once it has helped, or from the start."""
 
 
 class ContinuousLatent(Section):
@@ -129,6 +135,7 @@ class WorldSettings(
     CategoricalLatent,
     LearnedLatent,
     ContinuousLatent,
+    PriorEnsemble,
     ObservedLatent,
 ):
     latent: Literal["observed", "gaussian", "categorical"] = "observed"

@@ -22,8 +22,12 @@ def one_of(key: str, *kinds: str) -> Needs:
     return (Need(key, "= " + " or ".join(map(repr, kinds)), kinds.__contains__),)
 
 
+def above(key: str, least: int) -> Needs:
+    return (Need(key, f"above {least}", lambda value: value > least),)
+
+
 def above_zero(key: str) -> Needs:
-    return (Need(key, "above 0", bool),)
+    return above(key, 0)
 
 
 def is_on(key: str) -> Needs:

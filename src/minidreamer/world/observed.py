@@ -76,11 +76,11 @@ class SeveralPriors(ObservedRSSM):
     priors: nn.MLPs
     min_std: float
     pays: bool  # whether imagined steps take their reward from the priors, which saw the action
+    memory: Variable  # how far `deter` is heeded, from 0 to 1
 
     def __post_init__(self) -> None:
         readings = self.core.stoch
         self.changes, self.rewards = StandardScale(readings), nn.Standardizer(1)
-        self.memory = Variable(0)  # how far `deter` is heeded, from 0 to 1
         self.misses = Variable(np.ones((2, readings + 1)))  # with memory, and without
 
     @property
