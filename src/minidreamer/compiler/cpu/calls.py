@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from minidreamer.compiler.cpu.gemm import Arguments, Patches, print_gemm
+from minidreamer.compiler.cpu.native import Target
 from minidreamer.compiler.cpu.rows import print_kernel
 from minidreamer.compiler.kernel import COSTLY, Step, copy_step
 from minidreamer.compiler.views import Buffer, View
@@ -49,8 +50,8 @@ class Call:
         return [x for x in self.arguments if isinstance(x, Pointer)]
 
 
-def lower(steps: list[Step], lanes: int, threads: int) -> list[Call]:
-    rows_under = Counter[View]()
+def lower(steps: list[Step], target: Target, threads: int) -> list[Call]:
+    lanes, rows_under = target.lanes, Counter[View]()
     for step in steps:
         if step.kernel is None:
             rows_under[step.views[1]] += step.rows
@@ -66,7 +67,7 @@ def lower(steps: list[Step], lanes: int, threads: int) -> list[Call]:
         elif (weights := step.views[1]).strides[2] == 1 and (
             rows_under[weights] < PACK_FROM_ROWS or weights.strides[1] <= 2 * lanes
         ):
-            call = _product(step, images, weights, 2 * lanes, lanes, threads)
+            call = _product(step, images, weights, 2 * lanes, target, threads)
         else:
             if weights not in packed:
                 panels, copies = _pack(weights, 2 * lanes)
@@ -75,7 +76,7 @@ def lower(steps: list[Step], lanes: int, threads: int) -> list[Call]:
                     copy.after = [x for x in after if _writes(x, weights.buffer)]
                     calls.append(copy)
             panels, copiers = packed[weights]
-            call = _product(step, images, panels, panels.shape[1] * 2 * lanes, lanes, threads)
+            call = _product(step, images, panels, panels.shape[1] * 2 * lanes, target, threads)
             after += copiers
         call.after = after
         calls.append(call)
@@ -138,9 +139,9 @@ def _pack(weights: View, panel: int) -> tuple[View, list[Step]]:
 
 
 def _product(
-    step: Step, images: View | None, b: View, panel_stride: int, lanes: int, threads: int
+    step: Step, images: View | None, b: View, panel_stride: int, target: Target, threads: int
 ) -> Call:
-    a, _, c = step.views
+    (a, _, c), lanes = step.views, target.lanes
     (rows, groups, depth), columns, panel = a.shape, c.shape[2], 2 * lanes
     transposed = a.strides[2] != 1
     words = Arguments[Argument](
@@ -161,7 +162,8 @@ def _product(
         (_, height, width, _, run), strides = images.shape, images.strides
         patches = Patches[Argument](Start(), height, width, run, *strides[1:4])
         tile_rows = rows * 3 // 4  # Each tile reads all of B, so fewer and taller ones are faster.
-        return Call(print_gemm(True, lanes, True), [*words, *patches], rows, cycles, tile_rows)
+        source = print_gemm(True, lanes, target.unroll, from_images=True)
+        return Call(source, [*words, *patches], rows, cycles, tile_rows)
     units, tile_rows = rows, rows
     if rows < 16 * threads and groups * depth * columns >= SHARED_WEIGHTS:
         if groups > 1:
@@ -170,4 +172,4 @@ def _product(
         elif columns % panel == 0:
             words = cut(0, panel_stride, panel)._replace(columns=Count(panel))
             units, tile_rows = columns // panel, 0
-    return Call(print_gemm(transposed, lanes), list(words), units, cycles, tile_rows)
+    return Call(print_gemm(transposed, lanes, target.unroll), list(words), units, cycles, tile_rows)

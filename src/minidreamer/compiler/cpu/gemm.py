@@ -21,7 +21,6 @@ TILE_ROWS = TILE_SUMS // 2
 BLOCK_ROWS = 144  # with BLOCK_DEPTH, a block of A that fits the second-level cache
 BLOCK_DEPTH = 320  # a piece of a panel that fits the first
 PATCH_DEPTH = 128  # leaves room there for gathering patches
-UNROLL = 4
 
 type Span = tuple[Value, Value]  # a start and a length
 
@@ -61,9 +60,9 @@ class Patches[Word](NamedTuple):
 
 
 @functools.cache
-def print_gemm(transposed: bool, lanes: int, from_images: bool = False) -> str:
+def print_gemm(transposed: bool, lanes: int, unroll: int, from_images: bool = False) -> str:
     tiles = [
-        _tiles(rows, vectors, transposed, lanes)
+        _tiles(rows, vectors, transposed, lanes, unroll)
         for vectors in (1, 2, 3)
         for rows in range(1, min(TILE_ROWS, TILE_SUMS // vectors) + 1)
     ]
@@ -167,7 +166,7 @@ def _even_part(total: Value, most: int) -> Value:
     return (total + parts - 1) // parts
 
 
-def _tiles(rows: int, vectors: int, transposed: bool, lanes: int) -> Function:
+def _tiles(rows: int, vectors: int, transposed: bool, lanes: int, unroll: int) -> Function:
     """Run `count` tiles, one under the other, over one piece of a panel."""
     f = Function(f"entry_{rows}x{vectors}", *["ptr"] * 4, *["i64"] * 8)
     a, b, c, upcoming, count, depth, columns, a_major, b_depth, b_panel, c_row, done = f.parameters
@@ -190,12 +189,12 @@ def _tiles(rows: int, vectors: int, transposed: bool, lanes: int) -> Function:
         outputs = [c.offset((m + row) * c_row) for row in range(rows)]
         sums = [[Cell(f.constant(kind, 0)) for _ in range(vectors)] for _ in range(rows)]
         a_at, b_at = Cell(a.offset(m * a_row)), Cell(b)
-        with f.range(0, depth // UNROLL):
+        with f.range(0, depth // unroll):
             # The next piece of B arrives a line at a time while the first tiles use this one.
             _prefetch(ahead.get())
             ahead.set(ahead.get().offset(b_depth).at_most(upcoming.offset(depth * b_depth)))
-            multiply(a_at, b_at, sums, UNROLL)
-        with f.range(0, depth & (UNROLL - 1)):
+            multiply(a_at, b_at, sums, unroll)
+        with f.range(0, depth & (unroll - 1)):
             multiply(a_at, b_at, sums, 1)
         places = [
             (output.offset(v * lanes), row_sums[v])

@@ -158,10 +158,10 @@ if sys.platform != "win32":
 @functools.cache
 def _work() -> Callable[[int, int, int], None]:
     signature = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
-    return signature(host().load(str(_work_loop(host().is_x86))))
+    return signature(host().load(str(work_loop(host().target.is_x86))))
 
 
-def _work_loop(is_x86: bool) -> Function:
+def work_loop(is_x86: bool) -> Function:
     """work(control, thread, patience): the caller is thread 0, or -1 to only start the job."""
     f = Function("entry", "ptr", "i64", "i64")
     control, thread, patience = f.parameters

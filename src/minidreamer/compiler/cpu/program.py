@@ -27,7 +27,7 @@ _rehoused = weakref.WeakValueDictionary[int, NDArray[np.float32]]()  # by id
 class CpuProgram(Program):
     def __init__(self, plan: Plan) -> None:
         self.plan, threads = plan, thread_count()
-        calls = lower(plan.steps, host().lanes, threads)
+        calls = lower(plan.steps, host().target, threads)
         pooled = threads > 1 and sum(call.cycles for call in calls) > POOLED_CYCLES
         threads = threads if pooled else 1
         buffers = dict.fromkeys(view.buffer for step in plan.steps for view in step.views)
