@@ -8,7 +8,8 @@ import math
 
 SIZES = (1, 2, 3, 4, 6, 8, 12, 16, 24)
 WINDOW_SECONDS = 0.1  # many of the system's time slices
-FIRST_REST = 2  # windows
+FIRST_REST, LONG_REST = 2, 50  # windows; any trial can make the system move the threads about
+GAIN = 1.05  # that more threads must bring
 TRIAL_SHARE = 0.01  # of all time, that trying one slower size may lose in the long run
 
 
@@ -44,7 +45,7 @@ class Crew:
             self._best, self._earlier = self.size, math.inf
         else:
             # Rests grow by steps, since one window may have been slow by chance.
-            longest = max(FIRST_REST, loss / TRIAL_SHARE)
+            longest = max(LONG_REST, loss / TRIAL_SHARE)
             self._rests[self.size] = min(4 * self._rests[self.size], longest)
             self.size = self._best
 
@@ -62,4 +63,4 @@ class Crew:
     def _to_beat(self, size: int) -> float:
         """One slow window is reason enough to use fewer threads, but not to use more."""
         latest = self._means[self._best]
-        return min(latest, self._earlier) if size > self._best else latest
+        return min(latest, self._earlier) / GAIN if size > self._best else latest
