@@ -1,6 +1,5 @@
 import json
 import os
-import signal
 import socket
 import subprocess
 import sys
@@ -74,7 +73,7 @@ def test_runs_save_and_stop_when_the_sweep_is_killed(tmp_path):
         [*command, "--seeds=1", "--minutes=1", f"--out={tmp_path}"], cwd=TESTS
     ) as sweep:
         wait_for(run.checkpoint_path("latest").exists)
-        sweep.send_signal(signal.SIGKILL)
+        sweep.kill()
     wait_for(lambda: "Stopped and saved" in (run.path / "log.txt").read_text())
 
 
@@ -95,20 +94,28 @@ def cluster(monkeypatch):
         monkeypatch.setenv("RAY_TMPDIR", scratch)
         command, pipe = [sys.executable, TESTS / "ray_cluster.py"], subprocess.PIPE
         with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as nodes:
-            yield nodes.stdout.readline().strip()
+            yield nodes.stdout.readline().split()
 
 
-def test_runs_come_back_from_two_ray_nodes_though_a_worker_is_killed(tmp_path, cluster):
-    assert cluster.startswith("127.0.0.1:")
+def test_a_run_begun_from_a_ray_node_goes_on_from_a_client_though_its_worker_is_killed(
+    tmp_path, cluster
+):
+    node, client = cluster
+    assert node.startswith("127.0.0.1:") and client.startswith("ray://127.0.0.1:")
     env_args = {"notes": str(tmp_path), "victim": "the Ray worker"}
-    arguments = {"settings": SAVING_OFTEN, "env_args": env_args, "steps": 200, "ray": cluster}
-    runs = minidreamer.sweep("fragile:Fragile", seeds=2, out=tmp_path / "sweep", **arguments)
-    assert_one_run_resumed_after_its_kill(runs, tmp_path)
+    arguments = {"settings": SAVING_OFTEN, "env_args": env_args, "out": tmp_path / "sweep"}
+    (run,) = minidreamer.sweep("fragile:Fragile", seeds=1, steps=4, ray=node, **arguments)
+    assert toys.latest(run).facts["steps"] == 4
+    for notes in tmp_path.glob("steps-*"):
+        notes.unlink()
+    minidreamer.sweep("fragile:Fragile", seeds=1, steps=200, ray=client, **arguments)
+    assert_one_run_resumed_after_its_kill([run], tmp_path)
     assert len([*Path(os.environ["TMPDIR"]).glob("minidreamer-*")]) == 1  # the killed worker's
 
 
-def test_no_folder_is_named_after_a_credential():
-    grid = {"env.args.url": ["tcp://me:hunter2@a", "tcp://me:hunter3@a"]}
+@pytest.mark.parametrize("values", [["tcp://me:hunter2@a", "tcp://me:hunter3@a"], ["com1", "COM1"]])
+def test_no_folder_is_named_after_a_credential_or_by_case_alone(values):
+    grid = {"env.args.url": values}
     runs = lay_out(Path(), grid, 1, lambda point: resolve(nest(point)))
     assert [path.parent.name for path in runs] == ["env.args.url.1", "env.args.url.2"]
 
@@ -136,9 +143,19 @@ def test_a_mistake_is_refused_before_any_run_starts(tmp_path, arguments, message
     assert not list(tmp_path.iterdir())
 
 
-def test_an_address_with_no_cluster_is_refused_at_once(tmp_path):
+@pytest.mark.parametrize("scheme", ["", "ray://"])
+def test_an_address_with_no_cluster_is_refused_at_once(tmp_path, scheme):
     pytest.importorskip("ray")
     with socket.socket() as deaf, pytest.raises(UserError, match="Cannot reach a Ray cluster"):
         deaf.bind(("127.0.0.1", 0))
-        address = "{}:{}".format(*deaf.getsockname())
+        address = "{}{}:{}".format(scheme, *deaf.getsockname())
         minidreamer.sweep("toys:Cart", seeds=1, out=tmp_path, ray=address)
+
+
+def test_a_machine_that_is_no_node_is_told_the_address_for_clients(tmp_path, monkeypatch):
+    pytest.importorskip("ray")
+    monkeypatch.setattr("psutil.process_iter", lambda _: [])
+    with socket.create_server(("127.0.0.1", 0)) as head:
+        address = "{}:{}".format(*head.getsockname())
+        with pytest.raises(UserError, match=r"no node of it, so use ray://127\.0\.0\.1:10001"):
+            minidreamer.sweep("toys:Cart", seeds=1, out=tmp_path, ray=address)

@@ -69,7 +69,14 @@ def is_finished(run: Run, config: Config) -> bool:
 
 
 def _label(key: str, value: Any, values: Sequence[Any]) -> str:
-    """A value that holds a credential goes by its place in the grid."""
-    if masked(f"{key}={value}") != f"{key}={value}":
+    """A value goes by its place in the grid if it holds a credential, or would share a folder."""
+    # macOS and Windows ignore case in a name, and Windows its last dots.
+    folders = [_plain(each).casefold().rstrip(".") for each in values]
+    is_shared = folders.count(folders[values.index(value)]) > 1
+    if is_shared or masked(f"{key}={value}") != f"{key}={value}":
         return f"{key}.{values.index(value) + 1}"
-    return f"{key}={re.sub(r'[^\w.+-]+', '_', str(value)).strip('_')}"
+    return f"{key}={_plain(value)}"
+
+
+def _plain(value: Any) -> str:
+    return re.sub(r"[^\w.+-]+", "_", str(value)).strip("_")

@@ -1,7 +1,7 @@
 """Seeing every run of a sweep to its end, wherever it trains."""
 
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
@@ -10,7 +10,8 @@ from typing import Any
 
 from minidreamer.common.errors import UserError, require_package
 from minidreamer.common.files import require_no_link
-from minidreamer.compiler.cpu.pool import thread_count
+from minidreamer.common.machine import core_count
+from minidreamer.compiler.cpu.pool import chosen_threads
 from minidreamer.config import Config, Table
 from minidreamer.envs import EnvFactory
 from minidreamer.sweeps import worker
@@ -53,7 +54,8 @@ def sweep(
         say(f"{len(missing)} of {len(runs)} runs are to do in {out}.")
         if not missing:
             return list(runs)
-        workers = min(workers or (len(missing) if ray else thread_count()), len(missing))
+        cores = chosen_threads() or core_count()
+        workers = min(workers or (len(missing) if ray else cores), len(missing))
         attempt: Callable[[Path], worker.Attempt]
         if ray:
             require_package("ray", "A sweep on a cluster")
@@ -62,7 +64,7 @@ def sweep(
             stack.enter_context(cluster.connected(ray))
             attempt = cluster.attempt
         else:
-            attempt = partial(worker.attempt, threads=max(1, thread_count() // workers))
+            attempt = partial(worker.attempt, threads=max(1, cores // workers))
         stack.enter_context(folder.writing())
         _finish_all(missing, attempt, workers)
     return list(runs)
@@ -75,7 +77,7 @@ def _finish_all(
     with ThreadPoolExecutor(workers) as pool:
         try:
             futures = {pool.submit(_finish, *each, attempt, stop): each[0] for each in runs.items()}
-            for count, future in enumerate(as_completed(futures), 1):
+            for count, future in enumerate(_as_completed(futures), 1):
                 try:
                     outcome = future.result()
                 except UserError as error:
@@ -92,6 +94,14 @@ def _finish_all(
             f"{len(failures)} of {len(runs)} runs failed; the same command tries them again. "
             f"Each has a {worker.LOG}. The first was {failures[0]}"
         )
+
+
+def _as_completed(futures: Iterable[Future[str]]) -> Iterator[Future[str]]:
+    """On Windows, Ctrl-C does not end a wait that has no time limit."""
+    left = set(futures)
+    while left:
+        done, left = wait(left, worker.POLL_SECONDS, FIRST_COMPLETED)
+        yield from done
 
 
 def _finish(

@@ -2,15 +2,17 @@
 
 import os
 import signal
+import subprocess
 import sys
 import threading
 from collections.abc import Generator
 from contextlib import suppress
 from pathlib import Path
-from subprocess import PIPE, Popen, TimeoutExpired
 
 LOG = "log.txt"
 POLL_SECONDS = 0.2
+KILLED = -9
+_WINDOWS_CRASH = 0x8000_0000  # A status from here up is the system's, such as an access violation.
 
 # None, now and then, while a run trains; then its exit status, which is negative if it was killed.
 # Closing it stops the run.
@@ -23,24 +25,31 @@ def attempt(run: Path, threads: int) -> Attempt:
     environment = os.environ | {
         "MINIDREAMER_THREADS": str(threads),
         "OPENBLAS_NUM_THREADS": str(threads),
+        "PYTHONIOENCODING": "utf-8:backslashreplace",
         "PYTHONPATH": os.pathsep.join(sys.path),
     }
     with (
         (run / LOG).open("ab") as log,
-        # In its own session, so that Ctrl-C reaches it once, through its standard input.
-        Popen(
-            command, stdin=PIPE, stdout=log, stderr=log, env=environment, start_new_session=True
+        # Apart from the terminal, so that Ctrl-C reaches it once, through its standard input.
+        subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,
+            stdout=log,
+            stderr=log,
+            env=environment,
+            start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
         ) as process,
     ):
         while process.returncode is None:
-            with suppress(TimeoutExpired):
+            with suppress(subprocess.TimeoutExpired):
                 process.wait(POLL_SECONDS)
-            yield process.returncode
+            yield KILLED if (process.returncode or 0) >= _WINDOWS_CRASH else process.returncode
 
 
-def _stop_with_the_caller() -> None:
-    """Standard input ends when the caller closes it or dies. Training saves on SIGTERM."""
-    os.read(sys.stdin.fileno(), 1)
+def _stop_with_the_caller(pipe: int) -> None:
+    """The pipe ends when the caller closes it or dies. Training saves on SIGTERM."""
+    os.read(pipe, 1)
     signal.raise_signal(signal.SIGTERM)
 
 
@@ -48,7 +57,10 @@ if __name__ == "__main__":
     from minidreamer.api import resume
     from minidreamer.common.errors import UserError
 
-    threading.Thread(target=_stop_with_the_caller, daemon=True).start()
+    # On Windows, loading a library can hang while a thread waits on standard input itself.
+    pipe = os.dup(0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    threading.Thread(target=_stop_with_the_caller, args=[pipe], daemon=True).start()
     try:
         resume(sys.argv[1], trust=True)  # The sweep has just written its config.
     except UserError as error:

@@ -68,11 +68,14 @@ class Job:
 
 def thread_count() -> int:
     """The most threads that a program may use."""
-    if chosen := os.environ.get("MINIDREAMER_THREADS", "").strip():
-        if not chosen.isdecimal():
-            raise UserError(f"MINIDREAMER_THREADS must be a whole number, not {chosen!r}.")
-        return max(1, int(chosen))
-    return _useful_threads()
+    return chosen_threads() or _useful_threads()
+
+
+def chosen_threads() -> int | None:
+    chosen = os.environ.get("MINIDREAMER_THREADS", "").strip()
+    if chosen and not chosen.isdecimal():
+        raise UserError(f"MINIDREAMER_THREADS must be a whole number, not {chosen!r}.")
+    return max(1, int(chosen)) if chosen else None
 
 
 @functools.cache
