@@ -11,6 +11,7 @@ import pytest
 from minidreamer import nn
 from minidreamer.autograd import Generator, Tensor, Variable, grad, maximum, stack, stop_gradient
 from minidreamer.compiler import jit
+from minidreamer.compiler.cpu.native import host
 from minidreamer.compiler.kernel import matrix_flop
 from random_graphs import random_program
 
@@ -46,6 +47,15 @@ def test_other_machines(setting):
         command, env=os.environ | setting | {"RANDOM_GRAPHS": "8"}, text=True, capture_output=True
     )
     assert result.returncode == 0, result.stdout
+
+
+def test_vectors_of_sixteen_on_any_processor(monkeypatch):
+    """LLVM splits what is too wide, so the code for AVX-512 can run here."""
+    monkeypatch.setattr(host().target, "lanes", 16)
+    for seed in range(3):
+        test_random_graphs(seed)
+    test_products(23, 2, 330, 40, transposed=True)
+    test_products(23, 1, 70, 131, transposed=False)
 
 
 @pytest.mark.parametrize(

@@ -78,9 +78,8 @@ class Host:
         """The address of the function `@entry` of a module."""
         with self._lock:
             if source not in self._addresses:
-                name = (
-                    "k" + hashlib.sha256((self.target.identity + source).encode()).hexdigest()[:32]
-                )
+                digest = hashlib.sha256((self.target.identity + source).encode())
+                name = "k" + digest.hexdigest()[:32]
                 code = self._object_code(name, source.replace("@entry", f"@{name}"))
                 self._engine.add_object_file(llvm.ObjectFileRef.from_data(code))
                 self._engine.finalize_object()

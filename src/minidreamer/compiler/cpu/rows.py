@@ -16,7 +16,7 @@ from minidreamer.compiler.cpu.assembly import Cell, Function, Value, vector
 from minidreamer.compiler.cpu.maths import ELEMENTWISE, REDUCERS
 from minidreamer.compiler.kernel import COSTLY, Kernel, Pass, passes
 
-WIDEST_KEPT_ROW = 4096  # kept values live on the stack
+LARGEST_KEPT_BLOCK = 4096  # numbers; kept values live on the stack
 LONGEST_REPEAT = 3  # instructions; a longer chain is kept from sweep to sweep
 BATCH_NUMBERS = 1024  # about, of each operand, so that a batch stays in the first-level cache
 
@@ -28,7 +28,7 @@ def print_kernel(kernel: Kernel, lanes: int) -> str:
     sizes: list[Value | int] = [words.word(0), *kernel.inner_rows]
     pointers = [words.word(1 + slot, "ptr") for slot in range(len(kernel.strides))]
     columns, row_blocks = _block_shapes(kernel, lanes)
-    sweeps = passes(kernel, WIDEST_KEPT_ROW, LONGEST_REPEAT)
+    sweeps = passes(kernel, LARGEST_KEPT_BLOCK // row_blocks[0], LONGEST_REPEAT)
     fitting = 1 << (BATCH_NUMBERS // _widest(kernel)).bit_length()
     batch_rows = min(lanes, fitting) if len(sweeps) > 1 else 1
 
