@@ -121,8 +121,8 @@ def test_a_warm_start_learns_first_from_steps_laid_out_as_the_simulators_are(tmp
         ("observations", lambda x: x.astype(object), "pickle"),
         ("actions", lambda x: x[1:], r"actions has shape \(12, 1\)"),
         ("actions", lambda x: x + 4, "actions holds values outside Box"),
-        ("rewards", lambda x: x[:, None], r"rewards has shape \(13, 1\)"),
-        ("terminated", lambda x: [x] * 13, "terminated has shape"),
+        ("rewards", lambda x: np.c_[x, x], r"rewards has shape \(13, 2\)"),
+        ("terminated", lambda x: [x] * 13, "terminated is set at step 0"),
     ],
 )
 def test_a_bad_array_is_refused_with_the_name_of_its_file(tmp_path, logged, name, spoil, message):

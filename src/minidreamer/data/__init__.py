@@ -2,14 +2,16 @@
 
 from minidreamer.data.episodes import Dataset, Episode
 from minidreamer.data.folder import HELD_OUT, VALIDATION, write_episodes
-from minidreamer.data.sources import held_out_episodes, read_episodes
+from minidreamer.data.sources import has_rewards, held_out_episodes, read_episodes, read_logged
 
 __all__ = [
     "HELD_OUT",
     "VALIDATION",
     "Dataset",
     "Episode",
+    "has_rewards",
     "held_out_episodes",
     "read_episodes",
+    "read_logged",
     "write_episodes",
 ]

@@ -4,6 +4,7 @@ import glob
 import json
 import textwrap
 import zlib
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -14,7 +15,7 @@ from numpy.lib.npyio import NpzFile
 
 from minidreamer.common.errors import UserError
 from minidreamer.common.files import new_file, require_empty, require_no_link
-from minidreamer.data.episodes import Column, Dataset, Episode, from_arrays, to_columns
+from minidreamer.data.episodes import Column, Dataset, Episode, clipping_notes, from_arrays, to_columns
 from minidreamer.envs.spaces import Space, from_json, to_json
 
 FORMAT = 1
@@ -77,11 +78,14 @@ def read_folder(folder: Path, most: int | None) -> Dataset:
         if header["format"] != FORMAT:
             raise ValueError(f"it has format {header['format']}, and this version reads {FORMAT}")
         spaces = from_json(header["observation_space"]), from_json(header["action_space"])
-    episodes = {}
+    episodes, clipped = {}, Counter[str]()
     for path in _episode_files(folder)[:most]:
         with blaming(path), path.open("rb") as file, NpzFile(file, allow_pickle=False) as arrays:
-            episodes[str(path)] = from_arrays(arrays, *spaces)
-    return Dataset(*spaces, episodes)
+            episodes[str(path)] = from_arrays(arrays, *spaces, clipped)
+    if len({episode.rewards is None for episode in episodes.values()}) > 1:
+        bare = next(source for source, episode in episodes.items() if episode.rewards is None)
+        raise UserError(f"{bare}: it has no array 'rewards', though other episodes have.")
+    return Dataset(*spaces, episodes, clipping_notes(clipped))
 
 
 def _episode_files(folder: Path) -> list[Path]:
