@@ -156,13 +156,13 @@ def test_the_steps_that_are_reported_on_neither_train_nor_choose(tmp_path, count
     (held_out,) = held_out_episodes(agent)
     (validation,) = read_episodes(agent.run / "validation").episodes.values()
     used = (
-        held_out.observations,
+        held_out.observations[count == 2 :],  # A tail starts at the last row before it.
         validation.observations[count == 2 :],
         replay_of(agent.run)["readings"],
     )
     reported, choosing, trained = ({*np.float32(x)[:, 0].tolist()} for x in used)
     assert not (reported & choosing or reported & trained or choosing & trained)
-    assert replay_of(agent.run)["terminal"].any() == (count > 2)  # A cut is no end.
+    assert replay_of(agent.run)["terminal"].sum() == max(count - 2, 1)  # A cut is no end.
     assert len(reported | choosing | trained) == 14 * count
     last = json.loads((agent.run / "metrics.jsonl").read_text().splitlines()[-1])
     score = checkpoint.read(agent.run / "best.safetensors").facts["score"]

@@ -16,6 +16,7 @@ import minidreamer
 from minidreamer.common.files import report_folder
 from minidreamer.diagnostics import accuracy, comparison
 from minidreamer.diagnostics.curves import training
+from minidreamer.diagnostics.episodes import played_steps
 from minidreamer.diagnostics.report import make_study
 from minidreamer.diagnostics.statistics import margin
 from minidreamer.envs import rendering
@@ -226,7 +227,7 @@ def test_compare_counts_a_seed_once_and_its_figure_shows_no_argument(tmp_path, m
 def test_the_shipped_walker_walks_and_its_model_foresees_twelve_steps():
     agent = minidreamer.load("pretrained:humanoid")
     assert minidreamer.evaluate(agent, episodes=3)["distance_mean"] > 30
-    groups = accuracy.by_group(make_study(agent, {})).numbers["groups"]
+    groups = accuracy.by_group(make_study(agent, *played_steps(agent, {}, None))).numbers["groups"]
     assert max(groups[name]["against_no_change"] for name in ("positions", "velocities")) < 0.5
 
 

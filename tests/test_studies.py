@@ -139,7 +139,7 @@ def test_observations_after_the_context_do_not_change_predictions(latent):
     learner = Learner(SPEC, config.world, config.behavior)
     study = replace(study_of(), model=learner.foresight)
     start = study.starts[branch := 20]
-    predicted = study.model.decode(study.imagined[:, branch])
+    predicted = study.model.decode(study.imagined.latents[:, branch])
 
     def changed_from(step):
         readings = study.real.readings.copy()
@@ -148,7 +148,7 @@ def test_observations_after_the_context_do_not_change_predictions(latent):
 
     for world in ("imagined", "dreamed"):
         before, after, control = (
-            getattr(each, world)[:, branch]
+            getattr(each, world).latents[:, branch]
             for each in (study, changed_from(start + 1), changed_from(start))
         )
         assert np.array_equal(before, after) and not np.allclose(before, control)

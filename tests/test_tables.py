@@ -132,7 +132,7 @@ def test_parquet_with_episodes_rewards_and_dates(tmp_path):
         (lines(";"), {"actions": "", "observations": ""}, "--observations.*'t', 'h1', 'h2'"),
         (lines(), {"actions": "h1"}, "'h1' is named twice"),
         (lines(header=("h1", "h1", "h2", "pump")), {}, "2 columns named 'h1'"),
-        (lines(cell=german), {}, "line 2 has 7 cells, and the header has 4"),
+        (lines(cell=german), {}, "row 2 has more cells than the header"),
         (lines(cell=lambda x: f"{x} V"), {}, "'h2' has 0 numbers in 40 rows.* such as '.* V'"),
         (lines(clock=lambda t: str(t * t)), {}, "times are uneven"),
         (lines(clock=lambda t: "7"), {"time": "t"}, "does not hold times that rise"),

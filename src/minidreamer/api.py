@@ -1,11 +1,13 @@
 """The front door. The command line calls these functions."""
 
 import copy
+import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
+from minidreamer.agent import Learner
 from minidreamer.common.errors import UserError, require_package
 from minidreamer.common.files import new_file
 from minidreamer.config import Config, resolve
@@ -14,6 +16,7 @@ from minidreamer.envs import Env, EnvFactory, Interface, make_env
 from minidreamer.envs.exits import exits_as_failures
 from minidreamer.envs.origin import Origin
 from minidreamer.envs.trust import require_trusted
+from minidreamer.plant import Plant
 from minidreamer.rigs.driving import open_rig
 from minidreamer.trained import Agent
 from minidreamer.training.checkpoint import Checkpoint, taking_in
@@ -32,6 +35,7 @@ from minidreamer.training.own_parts import require_trusted_parts
 from minidreamer.training.progress import say, track
 from minidreamer.training.recording import record
 from minidreamer.training.run import Run
+from minidreamer.training.sample import sample_of
 from minidreamer.training.signals import unwinding
 from minidreamer.training.trainer import make_learner
 
@@ -285,9 +289,14 @@ def _open(
     saved, description = choose(run, config, checkpoint)
     with taking_in(run.path):
         interface = Interface.from_json(saved.facts["interface"])
-        learner = make_learner(config, interface.spec, "cpu")
-        learner.load_weights(saved.groups["learner"])
-    return Agent(config, interface, learner, run.path, env, trust), description
+        learned: Learner | Plant
+        if config.data.simulator or config.data.policy:
+            learned = make_learner(config, interface.spec, "cpu")
+            learned.load_weights(saved.groups["learner"])
+        else:
+            learned = Plant.from_weights(saved.groups["learner"])
+    stored = functools.cache(lambda: sample_of(run, config, interface))
+    return Agent(config, interface, learned, run.path, env, trust, stored), description
 
 
 def _agent(source: str | Path | Agent, checkpoint: str | None, trust: bool) -> Agent:

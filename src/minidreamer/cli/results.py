@@ -40,6 +40,12 @@ def diagnose(
     run: RunName,
     out: Annotated[Path | None, Option(metavar="DIR", help="By default, RUN/diagnosis.")] = None,
     env_args: EnvArgs = None,
+    data: Annotated[
+        Path | None, Option(metavar="PATH", help="A log to judge the model on.")
+    ] = None,
+    episodes: Annotated[
+        int | None, Option(metavar="N", min=1, help="Episodes to play, or to take from the log.")
+    ] = None,
     checkpoint: CheckpointName = None,
     trust: Trust = False,
     as_json: AsJson = False,
@@ -50,9 +56,17 @@ def diagnose(
 
     with redirect_stdout(sys.stderr):
         arguments = parse_assignments(env_args or ())
-        report = api.diagnose(run, out=out, env_args=arguments, checkpoint=checkpoint, trust=trust)
+        report = api.diagnose(
+            run,
+            out=out,
+            env_args=arguments,
+            data=data,
+            episodes=episodes,
+            checkpoint=checkpoint,
+            trust=trust,
+        )
     warnings = [report[key]["verdict"] for key in report["warnings"]]
-    lines = [f"{report['headline']}.", *warnings, report["page"]]
+    lines = [f"{report['headline']}.", *warnings, *report["advice"].values(), report["page"]]
     print(json.dumps(report) if as_json else "\n".join(lines))
 
 
@@ -61,6 +75,9 @@ def compare(
         list[str], Argument(metavar="RUN_OR_FOLDER...", help="Runs, or folders that hold runs.")
     ],
     x: Annotated[Literal["steps", "minutes"], Option(help="The horizontal axis.")] = "steps",
+    y: Annotated[
+        str | None, Option(metavar="KEY", help="A key of metrics.jsonl. By default, the returns.")
+    ] = None,
     out: Annotated[
         Path | None, Option(metavar="FILE", help=".png, .svg or .pdf. By default, compare.png.")
     ] = None,
@@ -68,7 +85,7 @@ def compare(
     """Plot runs together, grouped by the settings in which they differ."""
     from minidreamer.diagnostics import comparison
 
-    metric, groups, figure = comparison.compare(runs, x=x, out=out)
+    metric, groups, figure = comparison.compare(runs, x=x, y=y, out=out)
     rows = [["settings", "seeds", f"last {metric}", "95% interval"]]
     for group in groups:
         last = "-" if math.isnan(group.last) else number(group.last)

@@ -20,6 +20,8 @@ class DataSettings(Section):
     """A table's column of times, by which gaps are found. `--time` sets it."""
     simulator: bool = True
     """Whether training goes on in the environment. If not, each step of the run is one update."""
+    policy: bool = True
+    """With no simulator: whether a policy is learned. If not, as with no rewards, a plant is."""
     updates: int = Field(1000, ge=0)
     """With a simulator: updates on the logged episodes alone, before its first step."""
     held_out: float = Field(0.1, gt=0, lt=1)

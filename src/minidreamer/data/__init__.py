@@ -1,8 +1,14 @@
 """Logged episodes: reading, checking and writing them."""
 
 from minidreamer.data.episodes import Dataset, Episode
-from minidreamer.data.folder import HELD_OUT, VALIDATION, write_episodes
-from minidreamer.data.sources import has_rewards, held_out_episodes, read_episodes, read_logged
+from minidreamer.data.folder import HELD_OUT, VALIDATION, store, write_episodes
+from minidreamer.data.sources import (
+    has_rewards,
+    held_out_episodes,
+    judged_on,
+    read_episodes,
+    read_logged,
+)
 
 __all__ = [
     "HELD_OUT",
@@ -11,7 +17,9 @@ __all__ = [
     "Episode",
     "has_rewards",
     "held_out_episodes",
+    "judged_on",
     "read_episodes",
     "read_logged",
+    "store",
     "write_episodes",
 ]

@@ -37,6 +37,26 @@ class Dataset(NamedTuple):
     def has_rewards(self) -> bool:
         return all(episode.rewards is not None for episode in self.episodes.values())
 
+    @property
+    def steps(self) -> int:
+        return sum(len(episode.actions) for episode in self.episodes.values())
+
+    def split(self, tail: float, repeat: int) -> tuple[Self, Self]:
+        """All but the last `tail` steps or so, and those. A cut falls between two model steps."""
+        head, rest, left = dict(self.episodes), {}, max(round(tail), 1)
+        while left > 0:
+            source, episode = head.popitem()
+            observations, actions, rewards, terminated = episode
+            at = max(len(actions) - left, 0) // repeat * repeat
+            if at:
+                paid = (None, None) if rewards is None else (rewards[:at], rewards[at:])
+                head[source] = Episode(observations[: at + 1], actions[:at], paid[0])
+                episode = Episode(observations[at:], actions[at:], paid[1], terminated)
+            elif not head:
+                raise UserError(f"{source} is too short to hold some of it out. Log more.")
+            rest[source], left = episode, left - len(episode.actions)
+        return self._replace(episodes=head), self._replace(episodes=dict(reversed(rest.items())))
+
     def within(self, observation_space: Space, action_space: Space, bounded: bool = True) -> Self:
         """The same steps as members of these spaces. A row of numbers is dealt to their leaves."""
         clipped, episodes = Counter[str](), {}
@@ -48,7 +68,8 @@ class Dataset(NamedTuple):
             for root, space in roots.items():
                 own = self.action_space if root == "actions" else self.observation_space
                 arrays |= _dealt(root, getattr(episode, root), own, space, self.guessed)
-            episodes[source] = from_arrays(arrays, *roots.values(), clipped if bounded else None)
+            counted = clipped if bounded else None
+            episodes[source] = from_arrays(arrays, observation_space, action_space, counted)
         notes = [*self.notes, *clipping_notes(clipped)]
         return type(self)(observation_space, action_space, episodes, notes)
 

@@ -61,7 +61,8 @@ def read_flat(path: Path) -> Dataset:
         if array.shape not in ((count,), (count, 1)):
             raise ValueError(f"{role} has shape {array.shape}, not one entry for each of {count:,}")
     terminated, truncated, starts = (
-        arrays.get(role, np.zeros(count)).ravel() != 0 for role in ("terminated", "truncated", "starts")
+        arrays.get(role, np.zeros(count)).ravel() != 0
+        for role in ("terminated", "truncated", "starts")
     )
     rewards = np.float64(arrays["rewards"]).ravel() if "rewards" in arrays else None
     if observations.ndim == 1:
@@ -79,7 +80,9 @@ def read_flat(path: Path) -> Dataset:
         last = observations[count:]
     terminal, follows = terminated & ~closed, ~ends | closed
     if terminal.any():
-        notes.append("it has no next_observations, so each ending, with its reward, is a step early")
+        notes.append(
+            "it has no next_observations, so each ending, with its reward, is a step early"
+        )
         if rewards is not None:
             rewards[:-1] += np.where(terminal[1:], rewards[1:], 0)
     at = np.flatnonzero(closed) + 1  # Each last observation becomes a row of its own.
@@ -103,4 +106,6 @@ def _numbers(key: str, stored: Any) -> Any:
     if array.dtype.kind not in "biuf":
         raise ValueError(f"{key} holds {array.dtype}, not numbers")
     with np.errstate(over="ignore"):
-        return array.astype({"f": np.float32, "b": np.uint8}.get(array.dtype.kind, array.dtype), copy=False)
+        return array.astype(
+            {"f": np.float32, "b": np.uint8}.get(array.dtype.kind, array.dtype), copy=False
+        )

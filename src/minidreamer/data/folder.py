@@ -14,8 +14,15 @@ from numpy.lib import format as npy
 from numpy.lib.npyio import NpzFile
 
 from minidreamer.common.errors import UserError
-from minidreamer.common.files import new_file, require_empty, require_no_link
-from minidreamer.data.episodes import Column, Dataset, Episode, clipping_notes, from_arrays, to_columns
+from minidreamer.common.files import new_file, new_folder, require_empty, require_no_link
+from minidreamer.data.episodes import (
+    Column,
+    Dataset,
+    Episode,
+    clipping_notes,
+    from_arrays,
+    to_columns,
+)
 from minidreamer.envs.spaces import Space, from_json, to_json
 
 FORMAT = 1
@@ -59,6 +66,14 @@ def write_episodes(
                     each.rmdir()
             raise
     return folder
+
+
+def store(dataset: Dataset, path: Path) -> None:
+    """As a folder of a run's, unless that is there already."""
+    if not path.exists():
+        with new_folder(path) as partial:
+            spaces = dataset.observation_space, dataset.action_space
+            write_episodes(partial, dataset.episodes.values(), *spaces)
 
 
 def _write_npz(path: Path, columns: Mapping[str, Column]) -> None:

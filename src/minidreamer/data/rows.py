@@ -1,5 +1,6 @@
 """Rows end to end, as tables and flat arrays hold them, cut into episodes."""
 
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,7 +40,9 @@ class Rows(NamedTuple):
             for number, (start, stop) in enumerate(edges.tolist(), 1)
         }
         found = _observation_space(self.observations), _action_space(self.actions, steps)
-        return Dataset(*found, episodes, [f"{source}: {note}" for note in notes], guessed=True)
+        return Dataset(
+            *found, episodes, [f"{Path(source).name}: {note}" for note in notes], guessed=True
+        )
 
 
 def _is_whole(column: Any) -> Any:

@@ -67,18 +67,23 @@ def has_rewards(settings: DataSettings) -> bool:
     return read_logged(settings, most=1).has_rewards
 
 
-def held_out_episodes(agent: Agent, path: str | Path | None = None) -> list[Episode]:
-    """What a run with no simulator never trained on, or else the log at `path`, read as its own was.
+def held_out_episodes(agent: Agent) -> list[Episode]:
+    """What a run with no simulator never trained on; nothing for any other run.
 
     They are in raw units and model steps, as `agent.predict` takes and gives them.
     """
-    config, interface = agent.config, agent.interface
-    if config.data.simulator and not path:
-        return []
-    where = Path(path).expanduser() if path else agent.run / HELD_OUT
-    dataset = read_logged(config.data.model_copy(update={"path": str(where)}))
-    dataset = dataset.within(interface.observations.space, interface.actions.space, bounded=False)
-    return list(dataset.in_model_steps(agent.action_repeat).episodes.values())
+    return [] if agent.config.data.simulator else list(judged_on(agent).episodes.values())
+
+
+def judged_on(agent: Agent, path: str | Path | None = None) -> Dataset:
+    """In model steps: a run's held-out episodes, or another log, which is read as its own was."""
+    where, interface = Path(path).expanduser() if path else agent.run / HELD_OUT, agent.interface
+    dataset = read_logged(agent.config.data.model_copy(update={"path": str(where)}))
+    if path:
+        with blaming(where):
+            spaces = interface.observations.space, interface.actions.space
+            dataset = dataset.within(*spaces, bounded=False)
+    return dataset.in_model_steps(agent.action_repeat)
 
 
 def _read_minari(folder: Path, most: int | None) -> Dataset:

@@ -23,7 +23,7 @@ _TIME_FORMATS = [
 
 class Sheet(NamedTuple):
     header: list[str]
-    cells: pl.LazyFrame  # with columns named "0", "1", ...
+    cells: pl.LazyFrame  # with columns named "0", "1", ..., maybe more than the header has
     first_row: int  # the number by which a user finds the first of them
     separator: str = ""
 
@@ -46,13 +46,7 @@ def open_text(path: Path, fits: Callable[[Sequence[str]], int]) -> Sheet:
     if not fits(header):  # Its widest line is the best guess, for the message.
         number, separator, header = max(splits, key=lambda x: len(x[2]) * (x[1] != " "))
     rows = _split(lines[number + 1 :], separator)
-    for at, row in enumerate(rows, number + 2):
-        if any(row[len(header) :]) and fits(header):
-            raise ValueError(
-                f"line {at} has {len(row)} cells, and the header has {len(header)}. If the "
-                "decimal mark is a comma, save the table with semicolons between its cells"
-            )
-    width = max(map(len, [header, *rows]))
+    width = max(map(len, [header, *rows])) + 1  # Without a spare column, a long line would pass.
     cells = pl.scan_csv(
         source,
         has_header=False,

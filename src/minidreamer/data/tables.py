@@ -43,7 +43,14 @@ def read_table(path: Path, settings: DataSettings) -> Dataset:
         chosen.append(seconds(pl.col(column), sample[column], sheet.separator).alias("time"))
     if column := extra["episode"]:  # A label may stand in an episode's first row alone.
         chosen.append(pl.col(column).forward_fill().rle_id().alias("episode"))
+    surplus = (pl.col(x).str.strip_chars() != "" for x in sample.columns[len(sheet.header) :])
+    chosen.append(pl.any_horizontal(pl.lit(False), *surplus).alias("long"))
     frame, notes = _collected(sheet.cells.select(chosen)), list[str]()
+    if frame["long"].any():
+        raise ValueError(
+            f"row {frame['long'].arg_true()[0] + sheet.first_row:,} has more cells than the "
+            "header. If the decimal mark is a comma, save the table with semicolons between cells"
+        )
     for name, column in zip(names, columns, strict=True):
         _require_numbers(name, frame[column], sample[column])
     frame, place = _without_empty_rows(frame, sheet, columns, notes)

@@ -50,7 +50,7 @@ def scene(study: Study, branch: int, length: int, worlds: Sequence[str]) -> Scen
     real = study.real.readings[start + steps]
     readings = {"real": real}
     for world in worlds:
-        future = study.model.decode(getattr(study, world)[:ahead, branch])
+        future = study.model.decode(getattr(study, world).latents[:ahead, branch])
         readings[world] = np.concatenate([real[steps <= 0], future])
     return Scene(f"episode {study.episode[start]}, step {study.age[start]}", steps, readings)
 

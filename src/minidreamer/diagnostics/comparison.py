@@ -2,6 +2,7 @@
 
 import itertools
 import json
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -45,8 +46,8 @@ class Group(NamedTuple):
 
     @property
     def label(self) -> str:
-        pairs = (f"{key}={value}" for key, value in self.settings.items())
-        return masked(", ".join(pairs)) or "all runs"
+        pairs = (f"{key}={value}" for key, value in self.settings.items() if value is not None)
+        return masked(", ".join(pairs)) or ("the others" if self.settings else "all runs")
 
     def legend(self, row: int) -> str:
         """The table has the values that this leaves out, in that `row`."""
@@ -66,10 +67,15 @@ class Comparison(NamedTuple):
 
 
 def compare(
-    runs: Iterable[str | Path], *, x: str = "steps", out: str | Path | None = None
+    runs: Iterable[str | Path],
+    *,
+    x: str = "steps",
+    y: str | None = None,
+    out: str | Path | None = None,
 ) -> Comparison:
     """Plot runs, or all the runs at any depth in folders, against "steps" or "minutes".
 
+    `y` is a key of `metrics.jsonl`; by default the returns, or the held-out error.
     Without `out`, the figure goes to compare.png, numbered if that is taken.
     """
     if x not in ("steps", "minutes"):
@@ -78,9 +84,7 @@ def compare(
     path = Path(out) if out else next(name for name in names if not name.exists())
     found = {run.path.resolve(): run for name in runs for run in _find(name)}
     logs = {run: read_rows(run.metrics_path) for run in found.values()}
-    metrics = [name for name in _METRICS if any(len(curve(r, name)[0]) for r in logs.values())]
-    if not metrics:
-        raise UserError("None of these runs has logged a return yet.")
+    metrics = _metrics(list(logs.values()), y)
 
     tables = {run: flatten(run.config().table()) for run in logs}
     keys = sorted({key for table in tables.values() for key in table} - _INCIDENTAL)
@@ -101,7 +105,21 @@ def compare(
         _plot(
             groups, [[logs[run] for run in each] for each in members.values()], metrics, x, partial
         )
-    return Comparison(_METRICS[metrics[0]], groups, path)
+    return Comparison(_METRICS.get(metrics[0], metrics[0]), groups, path)
+
+
+def _metrics(logs: list[Rows], wanted: str | None) -> list[str]:
+    """Those to plot. The first is scored, so it is one that most runs have: a rig may lack some."""
+    runs = Counter(key for rows in logs for key in {k for r in rows for k in r if r[k] is not None})
+    if wanted is None:
+        if not (metrics := [name for name in _METRICS if name in runs]):
+            raise UserError("None of these runs has logged a return yet.")
+        return sorted(metrics, key=lambda name: -runs[name])
+    if wanted not in runs:
+        raise UserError(
+            f"None of these runs has logged {wanted}. They have: {', '.join(sorted(runs))}"
+        )
+    return [wanted]
 
 
 def binned(curves: Sequence[tuple[Any, Any]]) -> tuple[Any, Any]:
@@ -163,6 +181,6 @@ def _plot(
                 lines += [Series("", places, each, colour, "faint") for each in values]
                 lines.append(Series(label, places, middle, colour, band=band))
                 counts.append(Series("", places, np.isfinite(values).sum(0), colour, "steps"))
-            draw(above, Panel(_METRICS[metric], "", "", lines))
+            draw(above, Panel(_METRICS.get(metric, metric), "", "", lines))
             draw(below, Panel("", x, "seeds", counts, from_zero=True))
             below.yaxis.set_major_locator(MaxNLocator(3, integer=True))

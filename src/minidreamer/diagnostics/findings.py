@@ -43,6 +43,7 @@ class Finding:
     panels: Sequence[Panel] = ()
     caption: str = ""
     table: Sequence[Sequence[str]] = ()  # the heading first
+    stacked: bool = False  # whether each panel has a row of its own
 
 
 def counted(count: int, noun: str) -> str:

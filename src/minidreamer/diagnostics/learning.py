@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from minidreamer.agent.foresight import Future
 from minidreamer.diagnostics.accuracy import AHEAD
 from minidreamer.diagnostics.findings import (
     DREAMED,
@@ -59,8 +60,8 @@ def returns(study: Study) -> Finding:
     known = valid[-1] | (study.real.terminal[future[-1]] > 0)
     real = (study.real.reward[future] * valid).sum(0)[known] * study.reward_scale
     imagined, dreamed = (
-        _expected_return(study, latents[:steps])[known]
-        for latents in (study.imagined, study.dreamed)
+        _expected_return(x, steps)[known] * study.reward_scale
+        for x in (study.imagined, study.dreamed)
     )
     gap = dreamed.mean() - real.mean()
     exploits = _too_hopeful(dreamed, real)
@@ -100,8 +101,7 @@ def returns(study: Study) -> Finding:
 def events(study: Study) -> Finding:
     """Of predictions one step ahead, at every step."""
     moved = study.age > 0
-    foreseen = study.foreseen[moved]
-    rewards, continues = study.model.rewards(foreseen), study.model.continues(foreseen)
+    rewards, continues = (x[0, moved] for x in study.foreseen[1:])
     paid = study.real.reward[moved]
     levels, counts = np.unique(paid, return_counts=True)
     if sparse := counts.max() > len(paid) / 2:
@@ -155,10 +155,10 @@ def _detection(happened: Any, predicted: Any) -> dict[str, Any]:
     return {"real": real, "predicted": alarms, "both": hits, **rates}
 
 
-def _expected_return(study: Study, latents: Floats) -> Any:
-    """[h, B, L] -> [B]. A reward counts by the chance that the episode has lasted until it."""
-    rewards, continues = study.model.rewards(latents), study.model.continues(latents)
-    return (rewards[0] + (rewards[1:] * continues[:-1].cumprod(0)).sum(0)) * study.reward_scale
+def _expected_return(future: Future, steps: int) -> Any:
+    """[B]. A reward counts by the chance that the episode has lasted until it."""
+    rewards, continues = future.rewards[:steps], future.continues[:steps]
+    return rewards[0] + (rewards[1:] * continues[:-1].cumprod(0)).sum(0)
 
 
 def _discounted_returns(study: Study, values: Floats) -> Any:

@@ -29,8 +29,8 @@ def physics(study: Study) -> Iterator[Finding]:
         yield contacts(study, landing)
     worlds = {
         "real": study.real.readings[:, : study.spec.numbers][study.future],
-        "imagined": study.numbers_in(study.imagined),
-        "dreamed": study.numbers_in(study.dreamed),
+        "imagined": study.numbers_in(study.imagined.latents),
+        "dreamed": study.numbers_in(study.dreamed.latents),
     }
     yield violations(study, body, worlds)
     if touching.any():

@@ -89,9 +89,9 @@ def draw(axes: Axes, panel: Panel) -> None:
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
 
 
-def save_panels(panels: Sequence[Panel], path: Path) -> None:
+def save_panels(panels: Sequence[Panel], path: Path, stacked: bool = False) -> None:
     """In a grid, with axis labels only where they differ from their neighbours'."""
-    rows = -(-len(panels) // 4)
+    rows = len(panels) if stacked else -(-len(panels) // 4)
     columns = -(-len(panels) // rows)
     with figure(path, 0.6 + (2.2 * rows if rows > 1 else 2.7)) as canvas:
         for index, panel in enumerate(panels):

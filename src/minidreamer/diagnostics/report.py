@@ -11,38 +11,34 @@ import jinja2
 import numpy as np
 
 from minidreamer.common.credentials import masked
+from minidreamer.common.errors import UserError
 from minidreamer.common.files import report_folder
-from minidreamer.data import VALIDATION
-from minidreamer.diagnostics import accuracy, learning
-from minidreamer.diagnostics.clips import write_pictures
+from minidreamer.common.spec import Steps
+from minidreamer.data import VALIDATION, judged_on
+from minidreamer.diagnostics import accuracy, free_runs, learning
+from minidreamer.diagnostics.advice import advice
+from minidreamer.diagnostics.clips import Picture, write_pictures
 from minidreamer.diagnostics.curves import held_out, read_rows, training
-from minidreamer.diagnostics.episodes import gather
+from minidreamer.diagnostics.episodes import log_of, logged_steps, played_steps
+from minidreamer.diagnostics.findings import Finding
 from minidreamer.diagnostics.physics import physics
 from minidreamer.diagnostics.plots import save_panels
 from minidreamer.diagnostics.study import Study, labels
+from minidreamer.envs.body import Body
+from minidreamer.envs.spaces import Floats
+from minidreamer.plant import Plant
 from minidreamer.trained import Agent
 from minidreamer.training.progress import say
 from minidreamer.training.run import Run
 
+type Sections = dict[str, list[Finding]]
 
-def make_study(
-    agent: Agent,
-    env_args: Mapping[str, Any],
-    data: str | Path | None = None,
-    episodes: int | None = None,
-) -> Study:
-    steps, body = gather(agent, env_args, data, episodes)
-    config, interface = agent.config, agent.interface
-    return Study(
-        agent.learner.foresight,
-        steps,
-        interface.spec,
-        labels(interface.observations),
-        body,
-        agent.action_repeat,
-        config.behavior.discount,
-        agent.action_repeat if config.env.repeat_reward == "mean" else 1,
-    )
+
+def make_study(agent: Agent, steps: Steps[Floats], body: Body | None = None) -> Study:
+    interface, config = agent.interface, agent.config
+    names = labels(interface.observations, config.data.observations)
+    scales = agent.action_repeat, config.behavior.discount, agent.reward_scale
+    return Study(agent.learner.foresight, steps, interface.spec, names, body, *scales)
 
 
 def write_report(
@@ -58,66 +54,92 @@ def write_report(
     Only the `page` that is returned says where it lies.
     """
     shipped = agent.run.is_relative_to(Path(__file__).parents[1])
-    name = f"pretrained:{agent.run.name}" if shipped else agent.run.resolve().name
     out = out or (Path(f"diagnosis-{agent.run.name}") if shipped else agent.run / "diagnosis")
     simulated = agent.config.data.simulator and not data
+    if env_args and not simulated:
+        raise UserError(f"{agent.run} has no simulator here, so --env-arg cannot apply.")
     with report_folder(out) as folder:
-        say("Playing fresh episodes." if simulated else "Reading the held-out episodes.")
-        study = make_study(agent, env_args, data, episodes)
-        say(f"Imagining from {len(study.starts)} branch points.")
-        rows = read_rows(Run(agent.run).metrics_path)
-        sections = {
-            "Prediction": [accuracy.trust(study), accuracy.by_group(study)],
-            "Physics": list(physics(study)),
-            "Learning": [
-                learning.actions(study),
-                learning.returns(study),
-                learning.events(study),
-                *held_out(rows),
-            ],
-            "Training": [training(rows, "simulator steps" if simulated else "updates")]
-            if rows
-            else [],
-        }
+        say("Playing fresh episodes." if simulated else f"Reading {data or 'the held-out rows'}.")
+        sections: Sections = {"Prediction": [], "On the log": []}
+        typical, worst = list[Picture](), list[Picture]()
+        notes, log, rewarded = [], None, True
+        if not simulated:
+            dataset = judged_on(agent, data)
+            logged, rewarded = list(dataset.episodes.values())[:episodes], dataset.has_rewards
+            log, notes = log_of(agent, logged), [f"{note}." for note in dataset.notes]
+        if log and isinstance(agent.learned, Plant):
+            sections["Prediction"] = [free_runs.trust(log)]
+            counts = len(logged), len(log.judged), len(log.trial.moments), len(log.ahead), None
+        else:
+            found = (
+                played_steps(agent, env_args, episodes)
+                if simulated
+                else (logged_steps(agent, logged), None)
+            )
+            study = make_study(agent, *found)
+            say(f"Imagining from {len(study.starts)} branch points.")
+            sections |= _about_agent(study, rewarded)
+            typical, worst, left_out = write_pictures(study, folder)
+            notes += left_out
+            count = study.episode[-1] + 1
+            earned = study.real.reward.sum() * study.reward_scale / count if rewarded else None
+            counts = count, len(study.episode), len(study.starts), len(study.steps), earned
+            if not (simulated or data or (agent.run / VALIDATION).exists()):
+                notes.append(
+                    "This run of version 0.1.0 chose its best checkpoint on these very episodes, "
+                    "so the errors of that one are too hopeful."
+                )
+        if log:
+            ways = free_runs.against_linear, free_runs.free_run, free_runs.coverage
+            sections["On the log"] = [way(log) for way in ways]
+        if rows := read_rows(Run(agent.run).metrics_path):
+            sections.setdefault("Learning", []).extend(held_out(rows))
+            axis = "simulator steps" if agent.config.data.simulator else "updates"
+            sections["Training"] = [training(rows, axis)]
         findings = [finding for section in sections.values() for finding in section]
         say("Drawing.")
         for finding in findings:
             if finding.panels:
-                save_panels(finding.panels, folder / f"{finding.key}.png")
-        typical, worst, notes = write_pictures(study, folder)
-        if not (simulated or (agent.run / VALIDATION).exists()):
-            notes.append(
-                "This run of version 0.1.0 chose its best checkpoint on these very episodes, so "
-                "the errors of that one are too hopeful."
-            )
-        count = study.episode[-1] + 1
+                save_panels(finding.panels, folder / f"{finding.key}.png", finding.stacked)
+        count, rows_seen, branches, horizon, earned = counts
         report: dict[str, Any] = _plain(
             {
                 "page": "index.html",
-                "run": name,
+                "run": f"pretrained:{agent.run.name}" if shipped else agent.run.resolve().name,
                 "environment": masked(agent.config.env.id) or "logged data",
                 "env_args": list(env_args),
                 "episodes": count,
-                "return_mean": study.real.reward.sum() * study.reward_scale / count,
-                "model_steps": len(study.episode) - count,
-                "action_repeat": study.repeat,
-                "branch_points": len(study.starts),
-                "horizon": len(study.steps),
+                "return_mean": earned,
+                "model_steps": rows_seen - count,
+                "action_repeat": agent.action_repeat,
+                "branch_points": branches,
+                "horizon": horizon,
                 "headline": findings[0].title,
                 "warnings": [finding.key for finding in findings if finding.alarming],
                 "notes": notes,
+                "advice": advice(log, findings[0].numbers["steps"], horizon) if log else {},
             }
             | {each.key: {"verdict": each.verdict, **each.numbers} for each in findings}
         )
         source = files(__package__).joinpath("report.html").read_text("utf-8")
+        kind = "fresh" if simulated else "logged" if data else "held-out"
         page = jinja2.Template(source, autoescape=True, undefined=jinja2.StrictUndefined).render(
-            report=report, sections=sections, typical=typical, worst=worst, simulated=simulated
+            report=report, sections=sections, typical=typical, worst=worst, kind=kind
         )
         (folder / "index.html").write_text(page, "utf-8")
-        (folder / "report.json").write_text(json.dumps(report, allow_nan=False))
+        (folder / "report.json").write_text(json.dumps(report, allow_nan=False), "utf-8")
     for note in notes:
         say(f"Note: {note}")
     return report | {"page": str(out / report["page"])}
+
+
+def _about_agent(study: Study, rewarded: bool) -> Sections:
+    ways = [learning.actions, *[learning.returns, learning.events] * rewarded]
+    return {
+        "Prediction": [accuracy.trust(study), accuracy.by_group(study)],
+        "Physics": list(physics(study)),
+        "Learning": [way(study) for way in ways],
+    }
 
 
 def _plain(value: Any) -> Any:

@@ -1,13 +1,14 @@
 """Real episodes, and what a model imagines from many branch points along them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
-from minidreamer.agent.foresight import Future
+from minidreamer.agent.foresight import Foresight, Future
+from minidreamer.agent.scoring import misses
 from minidreamer.common.spec import Spec, Steps
 from minidreamer.envs.body import POSITIONS, Body
 from minidreamer.envs.observations import Observations
@@ -26,26 +27,15 @@ _OTHER_QUANTITIES = {
 }
 
 
-def labels(observations: Observations) -> list[tuple[str, str]]:
+def labels(observations: Observations, columns: Sequence[str] = ()) -> list[tuple[str, str]]:
     """For each number that the model reads, the key that it comes from and its own name."""
     found = []
     for leaf, coder in observations.parts:
         key = "/".join(map(str, leaf.keys)) or "observation"
         found += [(key, f"{key}[{i}]" if coder.size > 1 else key) for i in range(coder.size)]
+    if len(columns) == len(found):  # of a table
+        found = [("observation", name) for name in columns]
     return [found[index] for index in observations.chosen]
-
-
-class Model(Protocol):
-    """See `minidreamer.agent.foresight`."""
-
-    decode: Callable[[Floats], Floats]
-    rewards: Callable[[Floats], Floats]
-    continues: Callable[[Floats], Floats]
-
-    def observe(self, readings: Floats, actions: Floats, first: Floats) -> Floats: ...
-    def imagine(self, latents: Floats, actions: Floats) -> Future: ...
-    def dream(self, latents: Floats, steps: int) -> Future: ...
-    def values(self, latents: Floats) -> Floats | None: ...
 
 
 @dataclass(frozen=True)
@@ -57,7 +47,7 @@ class Study:
     Errors are kept only as their means over P pools of columns: see `pool`.
     """
 
-    model: Model
+    model: Foresight
     real: Steps[Floats]  # [N, ...], one episode after another
     spec: Spec
     labels: Sequence[tuple[str, str]]
@@ -113,29 +103,24 @@ class Study:
         return self.model.observe(real.readings, real.action, real.first)[:, 0]
 
     @cached_property
-    def imagined(self) -> Floats:
-        """Latents [H, B, L] under the real actions."""
-        return self.model.imagine(self.latents[self.starts], self.real.action[self.future]).latents
+    def imagined(self) -> Future:
+        """Under the real actions."""
+        return self.model.imagine(self.latents[self.starts], self.real.action[self.future])
 
     @cached_property
-    def dreamed(self) -> Floats:
-        """Latents [H, B, L] with the policy acting on what it imagines."""
-        return self.model.dream(self.latents[self.starts], len(self.steps)).latents
+    def dreamed(self) -> Future:
+        """With the policy acting on what it imagines."""
+        return self.model.dream(self.latents[self.starts], len(self.steps))
 
     @cached_property
-    def foreseen(self) -> Floats:
-        """Latents [N, L], each imagined from the step before. Meaningless at first steps."""
-        foreseen, size = np.empty_like(self.latents), len(self.starts)
-        for start in range(0, len(foreseen), size):  # in batches of the size that is compiled
-            at = np.arange(start, start + size).clip(max=len(foreseen) - 1)
-            future = self.model.imagine(self.latents[at - 1], self.real.action[None, at])
-            foreseen[at] = future.latents[0]
-        return foreseen
+    def foreseen(self) -> Future:
+        """[1, N, ...], each step imagined from the one before. Meaningless at first steps."""
+        return self.model.imagine(np.roll(self.latents, 1, 0), self.real.action[None])
 
     @cached_property
     def model_errors(self) -> Any:
         """[H, B, P]"""
-        return self.errors_of(self.imagined)
+        return self.errors_of(self.imagined.latents)
 
     @cached_property
     def no_change_errors(self) -> Any:
@@ -151,7 +136,7 @@ class Study:
     @cached_property
     def one_step_errors(self) -> Any:
         """[N, P]"""
-        errors = self._errors_at_each_step(self.foreseen)
+        errors = self._errors_at_each_step(self.foreseen.latents[0])
         return np.where(self.age[:, None] > 0, errors, np.nan)
 
     def errors_of(self, latents: Floats) -> Any:
@@ -170,7 +155,7 @@ class Study:
 
     def column_errors(self, readings: Floats, steps: Any) -> Any:
         """Guesses [n, R] of these real steps -> [n, C]."""
-        return self._columns(np.abs(readings - self.real.readings[steps])) / self.units
+        return self._misses(readings, self.real.readings[steps]) / self.units
 
     def _errors(self, readings: Floats, steps: Any) -> Any:
         errors = self.column_errors(readings, steps)
@@ -183,17 +168,19 @@ class Study:
         """[..., P] -> [...], the mean over all that varies or a group, maybe in `raw` units."""
         return errors[..., 0 if group is None else 1 + 2 * list(self.groups).index(group) + raw]
 
-    def _columns(self, differences: Any) -> Any:
-        numbers, pixels = np.hsplit(differences, [self.spec.numbers])
-        return np.column_stack([numbers, pixels.mean(1)]) if self.spec.image else numbers
+    def _misses(self, guess: Floats, truth: Floats) -> Any:
+        """An action mask is not predicted, so its columns stay at 0."""
+        columns = misses(self.spec, guess, truth)
+        columns[..., self.spec.mask] = 0
+        return columns
 
     @cached_property
     def _spread(self) -> Any:
         readings = self.real.readings
         average = readings.mean(0, np.float64).astype(np.float32)
         chunks = np.array_split(readings, -(-len(readings) // _BRANCHES))
-        spread = sum(self._columns(np.abs(x - average)).sum(0) for x in chunks) / len(readings)
-        return np.where(spread > 1e-6 * self._columns(np.abs(average[None]))[0], spread, 0)
+        spread = sum(self._misses(x, average).sum(0) for x in chunks) / len(readings)
+        return np.where(spread > 1e-6 * self._misses(average, 0 * average), spread, 0)
 
     @cached_property
     def units(self) -> Any:
@@ -215,7 +202,9 @@ class Study:
         names = [name for _, name in self.labels]
         if body := self.body:
             names = [body.name(x) if x else own for x, own in zip(body.sources, names, strict=True)]
-        return names + ["image"] * bool(self.spec.image)
+        return (
+            names + ["mask"] * (self.spec.numbers - len(names)) + ["image"] * bool(self.spec.image)
+        )
 
     @cached_property
     def groups(self) -> dict[str, list[int]]:

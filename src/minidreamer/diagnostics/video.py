@@ -76,6 +76,8 @@ def _filmable(agent: Agent, env_args: Mapping[str, Any]) -> Env:
     if simulator(env) or env.render_mode == "rgb_array":
         return env
     env.close()
+    if agent.config.env.rig:
+        raise UserError("A rig is opened only once. To film it: --env-arg render_mode=rgb_array")
     if "rgb_array" not in env.metadata.get("render_modes", ()):
         raise UserError(
             f"{agent.config.env.id} cannot be filmed: list 'rgb_array' in its "

@@ -19,6 +19,7 @@ from minidreamer.config import (
     resolve,
 )
 from minidreamer.config.pace import for_many_steps, pace
+from minidreamer.data import has_rewards
 from minidreamer.envs import EnvFactory, Interface, describe_target
 from minidreamer.envs.exits import exits_as_failures
 from minidreamer.envs.modules import module_folder
@@ -26,6 +27,7 @@ from minidreamer.envs.origin import Origin
 from minidreamer.envs.trust import is_trusted
 from minidreamer.envs.vector import Vector
 from minidreamer.training import own_parts
+from minidreamer.training.fitting import for_plant
 from minidreamer.training.migrations import current_settings
 from minidreamer.training.opening import interface_for
 from minidreamer.training.run import Run
@@ -75,6 +77,8 @@ def configure(
     resolved = draft(*base, *over)  # A preset that fits the environment may still choose a part.
     credentials.remember(resolved.env.args)
     _require_sense(resolved)
+    if not (resolved.data.simulator or (resolved.data.policy and has_rewards(resolved.data))):
+        return for_plant(resolve(*base, _WITH_NO_SIMULATOR, *over, with_module_folder(resolved)))
     if not start_from and (lighter := for_many_steps(preset or target, resolved)):
         base.append(lighter)
     if resolved.env.rig and not origin:

@@ -1,23 +1,33 @@
 """Learning from logged episodes: as a warm start, or with no simulator at all."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 
 from minidreamer.common.errors import UserError
-from minidreamer.common.files import new_folder
 from minidreamer.common.spec import BRIGHTEST, Steps
 from minidreamer.config import Config
-from minidreamer.data import HELD_OUT, VALIDATION, Dataset, Episode, read_episodes, write_episodes
+from minidreamer.data import (
+    HELD_OUT,
+    VALIDATION,
+    Dataset,
+    Episode,
+    read_episodes,
+    read_logged,
+    store,
+)
 from minidreamer.envs import Env, Interface
+from minidreamer.envs.contract import interface_of
+from minidreamer.envs.origin import Origin
 from minidreamer.envs.spaces import Floats, with_spaces
 from minidreamer.trained import Agent
 from minidreamer.training.checkpoint import Checkpoint
-from minidreamer.training.progress import track
+from minidreamer.training.fitting import Fitting
+from minidreamer.training.progress import say, track
 from minidreamer.training.run import Run
-from minidreamer.training.source import AgentSource, Check, Judgement
+from minidreamer.training.source import AgentSource, Check, Judgement, Source
 from minidreamer.training.starting import inherited_interface
 from minidreamer.training.trainer import Trainer
 
@@ -41,15 +51,47 @@ def spaces_of(dataset: Dataset) -> Env:
     return with_spaces(dataset.observation_space, dataset.action_space)
 
 
-def logged_source(run: Run, config: Config, state: Checkpoint | None) -> Logged:
+def read_for(config: Config, origin: Origin, most: int | None = None) -> Dataset:
+    """The run's log. One that states no spaces takes those of the run's environment, if any."""
+    logged = read_logged(config.data, most)
+    if logged.guessed and config.env.id:
+        interface = interface_of(config.env, origin)
+        return in_spaces_of(interface, logged, config)
+    return logged
+
+
+def in_spaces_of(interface: Interface, logged: Dataset, config: Config) -> Dataset:
+    try:
+        if logged.guessed:
+            return logged.within(interface.observations.space, interface.actions.space)
+        interface.require_fit(spaces_of(logged))
+    except (UserError, ValueError) as error:
+        raise UserError(
+            f"{config.data.path} was not logged in the spaces of {config.env.id}.\n{error}"
+        ) from None
+    return logged
+
+
+def logged_source(run: Run, config: Config, origin: Origin, state: Checkpoint | None) -> Source:
+    if state and not config.data.policy:
+        return Fitting.resumed(config, run, state)
     if state:
         interface = Interface.from_json(state.facts["interface"])
         return Logged(Trainer(config, interface, config.env.count), _stored_aside(run))
-    logged = read_episodes(config.data.path)
+    logged = read_for(config, origin)
     interface = inherited_interface(config, fitted_to(logged, config))
-    source = Logged(Trainer(config, interface, config.env.count), _set_aside(logged, config))
+    if not config.data.policy:
+        _show_notes(logged)
+        return Fitting.begun(config, interface, logged)
+    logged, kept = _set_aside(logged, config)
+    source = Logged(Trainer(config, interface, config.env.count), kept)
     fill(source.trainer, logged)
     return source
+
+
+def _show_notes(logged: Dataset) -> None:
+    for note in logged.notes:
+        say(f"Note: {note}.")
 
 
 class Logged(AgentSource):
@@ -71,10 +113,8 @@ class Logged(AgentSource):
         return self.updates
 
     def prepare(self, run: Run) -> None:
-        for name, (observation_space, action_space, episodes) in self._kept.items():
-            if not (path := run.path / name).exists():
-                with new_folder(path) as partial:
-                    write_episodes(partial, episodes.values(), observation_space, action_space)
+        for name, dataset in self._kept.items():
+            store(dataset, run.path / name)
 
     def verdict(self, best: float) -> str:
         return f"The best evaluation had a validation error of {-best:.3f}."
@@ -97,7 +137,8 @@ class _Exam:
 
     def __init__(self, dataset: Dataset, trainer: Trainer) -> None:
         self._learner = trainer.learner
-        rows = rows_of(dataset.in_model_steps(trainer.config.env.action_repeat).episodes.values())
+        episodes = dataset.in_model_steps(trainer.config.env.action_repeat).episodes.values()
+        rows = list(rows_of(episodes))
         ages = np.array([t for _, t in rows])
         size = min(_WINDOW_ACTIONS, int(ages.max()))
         ends = np.random.default_rng(0).permutation(np.flatnonzero(ages >= size))[:_WINDOWS]
@@ -121,32 +162,23 @@ class _Exam:
         return error, unchanged
 
 
-def _set_aside(logged: Dataset, config: Config) -> dict[str, Dataset]:
-    """Take episodes out of `logged`: the same ones whatever the run's seed."""
-    episodes = logged.episodes
-    sources = np.random.default_rng(0).permutation(list(episodes)).tolist()
-    if len(sources) < 2:
-        raise UserError(f"{config.data.path} has one episode; holding some out takes two or more.")
-    count = int(np.clip(round(config.data.held_out * len(sources)), 1, max(len(sources) - 2, 1)))
-    held_out = {each: episodes.pop(each) for each in sources[:count]}
-    if len(episodes) > 1:
-        choosing = sources[count:][: min(math.ceil(count / 2), len(episodes) - 1)]
-        validation = {each: episodes.pop(each) for each in choosing}
-    else:
-        source = sources[-1]
-        episodes[source], tail = _cut_tail(source, episodes[source], config.env.action_repeat)
-        validation = {source: tail}
-    kept = {HELD_OUT: held_out, VALIDATION: validation}
-    return {name: logged._replace(episodes=each) for name, each in kept.items()}
+def _set_aside(logged: Dataset, config: Config) -> tuple[Dataset, dict[str, Dataset]]:
+    """What is trained on, and what is not: the same whatever the run's seed.
 
-
-def _cut_tail(source: str, episode: Episode, repeat: int) -> tuple[Episode, Episode]:
-    """Into its first four fifths and the rest, between two model steps."""
-    observations, actions, rewards, terminated = episode
-    if not (at := math.ceil(len(actions) / repeat) * 4 // 5 * repeat):
-        raise UserError(f"{source} is too short both to train on and to validate. Log more.")
-    head = Episode(observations[: at + 1], actions[:at], rewards[:at], False)
-    return head, Episode(observations[at:], actions[at:], rewards[at:], terminated)
+    Whole episodes are drawn, unless the log is mostly one record. Then it is its tail.
+    """
+    episodes, share, repeat = dict(logged.episodes), config.data.held_out, config.env.action_repeat
+    lengths = [len(episode.actions) for episode in episodes.values()]
+    if len(lengths) < 3 or max(lengths) > sum(lengths) / 2:
+        rest, held_out = logged.split(share * sum(lengths), repeat)
+        rest, validation = rest.split(share * sum(lengths) / 2, repeat)
+        return rest, {HELD_OUT: held_out, VALIDATION: validation}
+    sources, kept = np.random.default_rng(0).permutation(list(episodes)).tolist(), {}
+    count = int(np.clip(round(share * len(sources)), 1, len(sources) - 2))
+    choosing = sources[count:-1][: math.ceil(count / 2)]
+    for name, taken in ((HELD_OUT, sources[:count]), (VALIDATION, choosing)):
+        kept[name] = logged._replace(episodes={each: episodes.pop(each) for each in taken})
+    return logged._replace(episodes=episodes), kept
 
 
 def _stored_aside(run: Run) -> dict[str, Dataset]:
@@ -158,14 +190,13 @@ def _stored_aside(run: Run) -> dict[str, Dataset]:
 def fill(trainer: Trainer, logged: Dataset) -> None:
     """Lay the episodes end to end, and cut them into one equal piece for each stream."""
     config, replay, streams = trainer.config, trainer.replay, trainer.streams
-    try:
-        trainer.interface.require_fit(spaces_of(logged))
-    except UserError:
+    if not logged.has_rewards:
         raise UserError(
-            f"{config.data.path} was not logged in the spaces of {config.env.id}.\n"
-            f"It has observations {logged.observation_space} and actions {logged.action_space}."
-        ) from None
-    rows = rows_of(logged.in_model_steps(config.env.action_repeat).episodes.values())
+            f"{config.data.path} has no rewards, and a policy learns from those. In a table, name "
+            "their column with --reward. Or leave TARGET out, and learn the model alone."
+        )
+    _show_notes(logged := in_spaces_of(trainer.interface, logged, config))
+    rows = [*rows_of(logged.in_model_steps(config.env.action_repeat).episodes.values())]
     length = max(math.ceil(len(rows) / streams), config.replay.length)
     needed = length * streams
     if (stored := needed * trainer.views) > replay.capacity:
@@ -181,8 +212,8 @@ def fill(trainer: Trainer, logged: Dataset) -> None:
         trainer.store(steps, actor.watch(steps.readings, steps.action, steps.first))
 
 
-def rows_of(episodes: Iterable[Episode]) -> list[_Row]:
-    return [(episode, t) for episode in episodes for t in range(len(episode.observations))]
+def rows_of(episodes: Iterable[Episode]) -> Iterator[_Row]:
+    return ((episode, t) for episode in episodes for t in range(len(episode.observations)))
 
 
 def as_steps(rows: list[_Row], agent: Trainer | Agent) -> Steps[Floats]:
@@ -197,8 +228,6 @@ def as_steps(rows: list[_Row], agent: Trainer | Agent) -> Steps[Floats]:
         readings[at] = interface.observations.encode(observations[t])
         first[at], terminal[at] = t == 0, terminated and t == len(actions)
         if t:
-            action[at], reward[at] = (
-                interface.actions.encode(actions[t - 1]),
-                rewards[t - 1] * scale,
-            )
+            action[at] = interface.actions.encode(actions[t - 1])
+            reward[at] = 0 if rewards is None else rewards[t - 1] * scale
     return Steps(readings, action, reward, first, terminal)

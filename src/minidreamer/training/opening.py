@@ -9,7 +9,7 @@ from pickle import PicklingError
 from minidreamer.common.errors import UserError
 from minidreamer.compiler.cpu.pool import thread_count
 from minidreamer.config import Config
-from minidreamer.data import read_episodes
+from minidreamer.data import read_logged
 from minidreamer.envs import Env, Interface
 from minidreamer.envs.contract import Findings, examine, interface_of
 from minidreamer.envs.copies import Copies
@@ -18,7 +18,7 @@ from minidreamer.envs.vector import Vector
 from minidreamer.envs.vector_copies import VectorCopies
 from minidreamer.envs.workers import Cost, Workers, workers_for
 from minidreamer.training.checkpoint import Checkpoint, taking_in
-from minidreamer.training.logged import SAMPLED_EPISODES, fill, fitted_to, logged_source
+from minidreamer.training.logged import SAMPLED_EPISODES, fill, fitted_to, logged_source, read_for
 from minidreamer.training.loop import Callback, Loop
 from minidreamer.training.progress import say
 from minidreamer.training.run import Run
@@ -35,7 +35,7 @@ def interface_for(config: Config, origin: Origin) -> Interface:
     """How a new run with these settings will read its observations."""
     if config.data.simulator:
         return interface_of(config.env, origin)
-    return fitted_to(read_episodes(config.data.path, most=SAMPLED_EPISODES), config)
+    return fitted_to(read_for(config, origin, SAMPLED_EPISODES), config)
 
 
 def findings_for(config: Config, origin: Origin, state: Checkpoint | None) -> Findings:
@@ -109,7 +109,7 @@ def loop_for(run: Run, source: Source, state: Checkpoint | None) -> Loop:
         if config.training.start_from:
             load_start(source.trainer)
         if config.data.path and config.data.simulator:
-            fill(source.trainer, read_episodes(config.data.path))
+            fill(source.trainer, read_logged(config.data))
     return loop
 
 
@@ -128,6 +128,6 @@ def open_training(
             found = findings_for(config, origin, state)
             source: Source = stack.enter_context(open_simulation(config, origin, found))
         else:
-            source = logged_source(run, config, state)
+            source = logged_source(run, config, origin, state)
         loop = loop_for(run, source, state)
         yield train

@@ -205,7 +205,7 @@ class Run:
         settings, best = config.training, self.whole_best(config)
         if best and meets_target(settings, best.facts["score"]):
             return True
-        if facts["exhausted"] and not config.data.simulator:
+        if facts["exhausted"] and not (config.data.simulator or config.training.steps):
             return True
         # A rig has no steps left for a closing evaluation.
         return reached_limit(settings, facts) and (
@@ -264,8 +264,8 @@ class Run:
         if start < replay.added:
             chunks.append((start, replay.added))
             steps = Checkpoint({"steps": replay.read(start)}, {})
-            checkpoint.write(self._chunk_path(*chunks[-1]), steps)
-        needed = {self._chunk_path(*chunk) for chunk in chunks}
+            checkpoint.write(self.chunk_path(*chunks[-1]), steps)
+        needed = {self.chunk_path(*chunk) for chunk in chunks}
         if exact:
             needed.add(path := self._latents_path(replay.added))
             checkpoint.write(path, Checkpoint({"steps": {"latent": replay.latents}}, {}))
@@ -279,7 +279,7 @@ class Run:
         """Fill `replay` as it was when the `latest` with these facts was saved."""
         self._chunks = [(start, stop) for start, stop in facts["replay"]["chunks"]]
         for start, stop in self._chunks:
-            replay.write(start, checkpoint.read(self._chunk_path(start, stop)).groups["steps"])
+            replay.write(start, checkpoint.read(self.chunk_path(start, stop)).groups["steps"])
         if facts["replay"]["exact"]:
             path = self._latents_path(replay.added)
             try:
@@ -287,7 +287,7 @@ class Run:
             except Unreadable:
                 say(f"{path} cannot be read. Going on from older latents, as after a crash.")
 
-    def _chunk_path(self, start: int, stop: int) -> Path:
+    def chunk_path(self, start: int, stop: int) -> Path:
         return self.replay_path / f"steps-{start}-{stop}.safetensors"
 
     def _latents_path(self, added: int) -> Path:
