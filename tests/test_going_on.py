@@ -1,6 +1,7 @@
 """Masks, early ends, and new runs that start from old ones."""
 
 import json
+from functools import partial
 
 import numpy as np
 import pytest
@@ -8,10 +9,11 @@ from gymnasium import spaces
 
 import minidreamer
 from minidreamer import UserError
+from minidreamer.common.spec import Steps
 from minidreamer.envs import Interface
 from plants import Doors
 from test_data import replay_of
-from toys import Cart, Sampled, latest, train
+from toys import Cart, Sampled, latest, same_learner, train
 
 
 @pytest.mark.parametrize("where", ["info", "observation", "method"])
@@ -79,10 +81,52 @@ def test_a_target_return_stops_a_run_that_meets_it(tmp_path, capsys, target, sto
 
 def test_a_run_starts_from_anothers_weights_and_settings(first, tmp_path):
     agent, _ = first
-    started = minidreamer.train(lambda: Cart(mass=2), start_from=agent.run, steps=2, out=tmp_path)
+    started = minidreamer.train(
+        lambda: Cart(mass=2),
+        start_from=agent.run,
+        steps=1,
+        settings={"training.steps_per_update": 9},
+        out=tmp_path,
+    )
     np.testing.assert_equal(started.learner.weights(), agent.learner.weights())
     assert started.config.replay.length == 6 and not started.config.training.random_steps
     assert str(agent.run) not in json.dumps(latest(tmp_path).facts)
+
+
+def test_old_steps_are_rehearsed_until_new_ones_replace_them_across_a_resume(first, tmp_path):
+    whole, halves = tmp_path / "whole", tmp_path / "halves"
+    for run, steps in {whole: 60, halves: 20}.items():
+        settings = {"replay.capacity": 300, "training.steps_per_update": 2}
+        minidreamer.train(Cart, start_from=first[0].run, settings=settings, steps=steps, out=run)
+    rehearsed, forgotten = latest(halves).facts["rehearsed"]
+    assert rehearsed > forgotten == 22
+    old, new = (replay_of(run)["readings"] for run in (first[0].run, halves))
+    assert (new[:rehearsed, None] == old).all(2).any(1).all()
+    minidreamer.resume(halves, steps=60)
+    assert same_learner(whole, halves)
+    assert latest(halves).facts["rehearsed"] == [rehearsed, rehearsed]
+
+
+@pytest.mark.parametrize("is_simulated", [True, False])
+def test_a_runs_steps_are_data_for_another(tmp_path, is_simulated):
+    seen = spaces.Dict({"level": spaces.Box(0, 1, (3,)), "mode": spaces.Discrete(3, start=5)})
+    make = partial(Sampled, seen, spaces.Tuple([spaces.Box(-3, 1), spaces.Discrete(2)]))
+    settings = {"env.action_repeat": 2, "env.readings": "1:6"}
+    old = train(tmp_path / "old", make, settings, steps=56).run
+    settings = {"data.updates": 0, "env.count": 1, "data.held_out": 0.01}
+    new = train(tmp_path / "new", make if is_simulated else None, settings, data=old, steps=2).run
+    old_rows, new_rows = (
+        {
+            np.hstack([x[key][t] for key in Steps._fields]).round(5).tobytes()
+            for t in range(len(x["first"]))
+        }
+        for x in map(replay_of, (old, new))
+    )
+    assert len(old_rows & new_rows) == (
+        40 if is_simulated else 30
+    )  # or two episodes are kept aside
+    with pytest.raises(UserError, match=r"stored its steps with env\.action_repeat = 2, not 1"):
+        train(tmp_path / "other", make, {"env.action_repeat": 1}, data=old)
 
 
 @pytest.mark.parametrize(
@@ -97,3 +141,8 @@ def test_a_start_that_does_not_fit_is_refused_by_name(first, tmp_path, arguments
     with pytest.raises(UserError, match=message):
         minidreamer.train(**{"target": Cart} | arguments, start_from=first[0].run, out=tmp_path)
     assert not any(tmp_path.iterdir())
+
+
+def test_steps_from_other_spaces_are_refused_by_name(first, tmp_path):
+    with pytest.raises(UserError, match=r"not logged in the spaces of (?s:.*)\(4,\)(?s:.*)\(3,\)"):
+        train(tmp_path, "CartPole-v1", data=first[0].run)

@@ -3,6 +3,7 @@
 import json
 import signal
 import threading
+from functools import partial
 
 import numpy as np
 import psutil
@@ -18,7 +19,7 @@ from test_data import replay_of
 from toys import Cart, latest, same_learner
 
 ONE = toys.TINY | {"env.count": 1, "training.eval_episodes": 1}
-IN_STEP = ONE | {"training.real_time": False}
+IN_STEP = ONE | {"training.real_time": False, "training.hold_random": False}
 
 
 @pytest.fixture(autouse=True)
@@ -107,21 +108,17 @@ def test_without_the_flag_the_error_names_it(tmp_path):
         toys.train(tmp_path, "plants:Port", steps=10)
 
 
-def test_a_stopped_run_is_saved_and_goes_on_with_no_action_replayed(tmp_path):
+def test_a_rig_that_stops_or_raises_is_closed_and_saved_and_no_action_is_replayed(tmp_path):
     with pytest.raises(KeyboardInterrupt):
-        train(tmp_path, Port(trouble=lambda: signal.raise_signal(signal.SIGINT), at=20), steps=50)
+        train(tmp_path, Port(trouble=lambda: signal.raise_signal(signal.SIGINT), at=20), steps=99)
     before = Port.actions()
     assert (latest(tmp_path).facts["steps"], Port.events[-1]) == (20, "closed")
     Port.events.clear()
-    minidreamer.resume(tmp_path, env=Port)
+    with pytest.raises(UserError, match="after step 49: ZeroDivisionError"):
+        minidreamer.resume(tmp_path, env=Port(trouble=lambda: 1 / 0, at=30))
     assert episodes() == [13, 13, 4] and not set(before) & set(Port.actions())
-    assert len(replay_of(tmp_path)["reward"]) == 50 + 5
-
-
-def test_a_rig_that_raises_is_closed_and_its_run_saved(tmp_path):
-    with pytest.raises(UserError, match="after step 19: ZeroDivisionError"):
-        train(tmp_path, Port(trouble=lambda: 1 / 0, at=20), steps=50)
-    assert (latest(tmp_path).facts["steps"], Port.events[-1]) == (19, "closed")
+    assert (latest(tmp_path).facts["steps"], Port.events[-1]) == (49, "closed")
+    assert len(replay_of(tmp_path)["reward"]) == 49 + 5
 
 
 def test_a_frozen_learner_delays_no_step_and_a_dead_one_stops_the_rig(tmp_path):
@@ -142,49 +139,34 @@ def test_a_frozen_learner_delays_no_step_and_a_dead_one_stops_the_rig(tmp_path):
     assert rig.steps >= 1000 and Port.events[-1] == "closed"
 
 
-def own_loop(out, env, count, settings=IN_STEP, **arguments):
-    both = env.observation_space, env.action_space
-    with minidreamer.online(*both, out=out, settings=settings, **arguments) as learner:
-        for step in range(count):
-            if step % 10 == 0:  # It cuts episodes as it likes.
-                observation, info = env.reset(seed=step)
-                action = learner.reset(observation, info=info)
-            *result, info = env.step(action)
-            action = learner.step(*result, mask=info.get("action_mask"))
-            if result[2] or result[3]:
-                with pytest.raises(UserError, match="Begin one with reset"):
-                    learner.step(*result)
-                observation, info = env.reset()
-                action = learner.reset(observation, info=info)
-        return learner
+def own_loop(learner, count):
+    """It cuts every other episode, and leaves the last within a repeat."""
+    env = Doors()
+    for step in range(count):
+        if step % 10 in (0, 7):
+            observation, info = env.reset(seed=step)
+            action = learner.reset(observation, info=info)
+        *result, info = env.step(action)
+        action = learner.step(*result, mask=info["action_mask"])
 
 
 def test_an_own_loop_repeats_and_its_folder_is_a_run_that_goes_on(tmp_path):
     one, other = tmp_path / "one", tmp_path / "other"
-    own_loop(one, Cart(), 60)
-    own_loop(other, Cart(), 60, ONE)  # It finds by itself that this plant can wait.
+    online = partial(minidreamer.online, Doors.observation_space, Doors.action_space, masked=True)
+    for run, settings in {one: IN_STEP, other: ONE}.items():  # It finds that this plant can wait.
+        with online(out=run, settings=settings | {"env.action_repeat": 2}) as learner:
+            own_loop(learner, 90)
     assert same_learner(one, other) and latest(one).facts["updates"] > 5
-    assert own_loop(one, Cart(), 20, steps=80).done
-    assert replay_of(one)["readings"][:, 2].tolist() == list(range(11)) * 8
-    assert sum(row.get("train/episodes", 0) for row in rows(one)) == 6
-    assert minidreamer.evaluate(minidreamer.load(one, env=Cart), 1)["length_mean"] == 13
+    with pytest.raises(OSError, match="unplugged"), online(out=one, steps=100) as learner:
+        with pytest.raises(UserError, match="Begin one with reset"):
+            learner.step(np.zeros(5), 0)
+        own_loop(learner, 11)
+        raise OSError("unplugged")
+    assert learner.done and latest(one).facts["steps"] == 101
+    assert sum(row.get("train/episodes", 0) for row in rows(one)) == 17 + 2
+    assert minidreamer.evaluate(minidreamer.load(one, env=Doors), 1)["length_mean"] == 7
     with pytest.raises(UserError, match=r"minidreamer\.online"):
-        minidreamer.resume(one, steps=100)
-    wider = spaces.Box(0, 1, (4,)), Cart.action_space
-    with (
-        pytest.raises(UserError, match=r"\(3,\)(?s:.*)\(4,\)"),
-        minidreamer.online(*wider, out=one),
-    ):
+        minidreamer.resume(one, steps=200)
+    narrower = minidreamer.online(spaces.Box(0, 1, (4,)), Doors.action_space, out=one)
+    with pytest.raises(UserError, match=r"\(5,\)(?s:.*)\(4,\)"), narrower:
         pass
-
-
-def test_an_own_loop_heeds_masks_within_a_repeat_and_is_saved_when_it_raises(tmp_path):
-    class Unplugged(Doors):
-        def reset(self, *, seed=None, options=None):
-            if seed == 90:
-                raise OSError("unplugged")
-            return super().reset(seed=seed)
-
-    with pytest.raises(OSError, match="unplugged"):
-        own_loop(tmp_path, Unplugged(), 100, IN_STEP | {"env.action_repeat": 2}, masked=True)
-    assert latest(tmp_path).facts["steps"] == 90 and latest(tmp_path).facts["updates"]

@@ -84,12 +84,26 @@ def test_a_worker_that_raises_is_quoted_and_one_that_hangs_is_stopped():
                     workers.ask(index)
 
 
-def test_a_slow_simulator_that_cannot_be_sent_to_a_worker_stays(capsys, monkeypatch):
-    monkeypatch.setattr("minidreamer.training.opening.thread_count", lambda: 2)
-    lock = threading.Lock()
-    with simulation(configure(Cart, settings=TINY), lambda: lock and Slow(0.001)) as source:
+class Tuned(Slow):
+    gain = 1
+
+    def step(self, action):
+        return super().step(action * self.gain)
+
+
+@pytest.mark.parametrize(
+    ("make", "reason"),
+    [
+        (partial(Slow, fate=threading.Lock()), "cannot pickle"),
+        (Tuned, "there, the same seed and actions give other steps"),
+    ],
+)
+def test_a_slow_simulator_that_a_worker_cannot_make_stays(capsys, monkeypatch, make, reason):
+    monkeypatch.setattr("minidreamer.training.opening.workers_for", lambda *_: 1)
+    monkeypatch.setattr(Tuned, "gain", 0.5)
+    with simulation(configure(Cart, settings=TINY), make) as source:
         source.advance()
-    assert "cannot run in other processes: cannot pickle" in capsys.readouterr().err
+    assert f"cannot run in other processes: {reason}" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("mode", AutoresetMode)

@@ -7,6 +7,8 @@ from contextlib import AbstractContextManager, ExitStack, closing, contextmanage
 from pathlib import Path
 from typing import Any
 
+import gymnasium
+
 from minidreamer.agent import Learner
 from minidreamer.common.errors import UserError, require_package
 from minidreamer.common.files import new_file
@@ -98,7 +100,8 @@ def train(
             run.write_config(resolved)
             run.adopt(resolved)
             begin()
-    return _open(run, None, origin.factory, trust=True)[0]
+    is_spent = isinstance(origin.factory, gymnasium.Env)  # An instance is closed by now.
+    return _open(run, None, None if is_spent else origin.factory, trust=True)[0]
 
 
 @guarded()

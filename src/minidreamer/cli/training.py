@@ -3,7 +3,7 @@
 import sys
 from contextlib import closing, redirect_stdout
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -24,6 +24,19 @@ from minidreamer.cli.options import (
 )
 
 
+def _column(what: str, metavar: str = "COL") -> Any:
+    return Option(metavar=metavar, help=f"A table's {what}.")
+
+
+def _parsed(options: dict[str, Any]) -> dict[str, Any]:
+    """A command's options as the keywords of its function, which have the same names."""
+    from minidreamer.config import parse_assignments
+
+    return options | {
+        key: parse_assignments(options[key] or ()) for key in ("settings", "env_args")
+    }
+
+
 def train(
     target: TargetOrData = None,
     preset: Preset = None,
@@ -41,51 +54,17 @@ def train(
     ] = None,
     trust: Trust = False,
     data: Data = None,
-    observations: Annotated[
-        str | None, Option(metavar="A,B", help="A table's columns of readings.")
-    ] = None,
-    actions: Annotated[
-        str | None, Option(metavar="A,B", help="A table's columns of actions.")
-    ] = None,
-    reward: Annotated[
-        str | None,
-        Option(
-            metavar="COL", help="A table's column of rewards. Without it, only a model is learned."
-        ),
-    ] = None,
-    episode: Annotated[
-        str | None, Option(metavar="COL", help="A table's column that tells episodes apart.")
-    ] = None,
-    time: Annotated[
-        str | None, Option(metavar="COL", help="A table's column of times, to find gaps.")
-    ] = None,
+    observations: Annotated[str | None, _column("columns of readings", "A,B")] = None,
+    actions: Annotated[str | None, _column("columns of actions", "A,B")] = None,
+    reward: Annotated[str | None, _column("rewards. With none, only a model is learned")] = None,
+    episode: Annotated[str | None, _column("column that tells episodes apart")] = None,
+    time: Annotated[str | None, _column("column of times, to find gaps")] = None,
 ) -> None:
     """Train an agent in a new run folder."""
+    arguments = _parsed(locals())
     from minidreamer import api
-    from minidreamer.config import parse_assignments
 
-    agent = api.train(
-        target,
-        preset=preset,
-        config=config,
-        settings=parse_assignments(settings or ()),
-        env_args=parse_assignments(env_args or ()),
-        steps=steps,
-        minutes=minutes,
-        seed=seed,
-        device=device,
-        out=out,
-        rig=rig,
-        start_from=start_from,
-        trust=trust,
-        data=data,
-        observations=observations,
-        actions=actions,
-        reward=reward,
-        episode=episode,
-        time=time,
-    )
-    print(agent.run)
+    print(api.train(**arguments).run)
 
 
 def resume(
@@ -125,28 +104,13 @@ def sweep(
     data: Data = None,
 ) -> None:
     """Train seeds and grids of settings side by side."""
-    from minidreamer.config import parse_assignments
+    arguments = _parsed(locals())
     from minidreamer.sweeps import launch
     from minidreamer.sweeps.grid import parse_grid
 
+    arguments["grid"] = parse_grid(grid or ())
     with redirect_stdout(sys.stderr):  # Ray prints, and so do some environments.
-        runs = launch.sweep(
-            target,
-            seeds=seeds,
-            out=out,
-            grid=parse_grid(grid or ()),
-            workers=workers,
-            ray=ray,
-            preset=preset,
-            config=config,
-            settings=parse_assignments(settings or ()),
-            env_args=parse_assignments(env_args or ()),
-            steps=steps,
-            minutes=minutes,
-            seed=seed,
-            device=device,
-            data=data,
-        )
+        runs = launch.sweep(**arguments)
     print(*runs, sep="\n")
 
 
@@ -159,14 +123,12 @@ def check(
     rig: Rig = False,
 ) -> None:
     """Show how an environment will be used, and what a run will need."""
+    arguments = _parsed(locals())
     from minidreamer import api
-    from minidreamer.config import parse_assignments
     from minidreamer.envs.origin import Origin
     from minidreamer.training.check import check
     from minidreamer.training.configuring import configure
 
-    assignments = parse_assignments(settings or ()), parse_assignments(env_args or ())
     with api.guarded(), closing(Origin()) as origin:
-        resolved = configure(target, preset, config, *assignments, rig=rig, origin=origin)
-        for topic, finding in check(resolved, origin):
+        for topic, finding in check(configure(**arguments, origin=origin), origin):
             print(f"{topic:15}" + finding.replace("\n", "\n" + " " * 15), flush=True)

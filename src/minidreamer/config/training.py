@@ -66,7 +66,9 @@ class TrainingSettings(Section):
     device: Literal["cpu", "cuda"] = "cpu"
     """Where updates run."""
     random_steps: int = Field(1000, ge=0)
-    """Agent steps of uniformly random actions before learning starts. It follows `steps`."""
+    """Agent steps before learning starts: random ones, or a `start_from`'s. It follows `steps`."""
+    hold_random: bool = False
+    """Whether those random actions are held, as in a search, and so go further."""
     search_steps: int = Field(20_000, ge=0)
     """Up to this agent step, random actions are held until a reward depends on the state."""
     random_share: float = Field(0.0, ge=0, le=1)

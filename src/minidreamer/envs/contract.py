@@ -113,6 +113,19 @@ def examine(settings: EnvSettings, origin: Origin) -> Findings:
     return Findings(interface, shares_state, repeats, remembers, varies, cost)
 
 
+def require_alike(local: Env, remote: Env, settings: EnvSettings, interface: Interface) -> None:
+    """A copy in another process lacks whatever the user's script has changed in a module."""
+
+    def trace(env: Env) -> Floats:
+        played = _play(env, _SEED, 0, settings)
+        with _global_generators_kept():
+            return np.stack(list(islice(_walk(env, interface, played), _STEPS // 2)))
+
+    ours = trace(local)
+    if not np.array_equal(ours, trace(remote)) and np.array_equal(ours, trace(local)):
+        raise UserError("there, the same seed and actions give other steps")
+
+
 def _follows(one: Env, other: Env, walk: Callable[[Env, int, int], Iterator[Floats]]) -> bool:
     """Whether `one` keeps going on from where `other` has been, and not from where it was itself.
 

@@ -51,23 +51,25 @@ class EnvFailure(UserError):
         return cls(f"{start}{type(error).__name__}: {error} ({place})")
 
 
-def describe_target(target: str | EnvFactory, rig: bool = False) -> str:
+def describe_target(target: str | EnvFactory) -> str:
     """The `env.id` that finds `target` again later."""
     if isinstance(target, str):
         return target
-    if isinstance(target, VectorEnv) or (rig and isinstance(target, gymnasium.Env)):
+    if isinstance(target, gymnasium.Env | VectorEnv):
         return f"{type(target.unwrapped).__module__}:<{type(target.unwrapped).__name__}>"
     if not callable(target):
-        raise UserError(
-            "Pass an id or a function that makes the environment, not an instance. "
-            "If there can be only one, add rig=True."
-        )
+        raise UserError(f"Pass an id or a function that makes the environment, not {target!r}.")
     return f"{target.__module__}:{getattr(target, '__qualname__', '<callable>')}"
 
 
 def make_env(settings: EnvSettings, factory: EnvFactory | None = None) -> Env:
     """The environment as its user sees it. `factory` stands in for `settings.id`."""
     credentials.remember(settings.args)
+    if isinstance(factory, gymnasium.Env) and not settings.rig:
+        raise UserError(
+            "Pass an id or a function that makes the environment, not an instance. "
+            "If there can be only one, train with rig=True."
+        )
     try:
         with warnings.catch_warnings():
             # Published scores use the older versions, and training needs no display.

@@ -69,6 +69,7 @@ class Workers(Copies, Outside):
         self.count, self._timeout = settings.count, settings.timeout
         self._workers: list[_Worker] = []
         self._closed = threading.Event()
+        self._is_watched = False  # A simulator may take long to load.
         serve = partial(_serve, settings, portable(settings, factory), interface.to_json())
         try:
             for number in range(processes):
@@ -76,7 +77,8 @@ class Workers(Copies, Outside):
                 self._workers.append(_Worker(partial(serve, indices, [seed, number])))
             in_background(self._watch)
             for worker in self._workers:
-                worker.answer("An environment's", watched=False)  # A simulator may load for long.
+                worker.answer("An environment's")
+                worker.slowest = 0
         except BaseException:
             self.close()
             raise
@@ -86,6 +88,7 @@ class Workers(Copies, Outside):
         self._workers[index % len(self._workers)].send((index, order, argument))
 
     def ask(self, index: int) -> Arrival:
+        self._is_watched = True
         arrival: Arrival = self._workers[index % len(self._workers)].answer(
             f"Environment {index}'s"
         )
@@ -103,7 +106,8 @@ class Workers(Copies, Outside):
     def _watch(self) -> None:
         """It counts ticks, so that time in which all of us were suspended does not count."""
         while not self._closed.wait(_TICK):
-            limit = max(self._timeout, _PATIENCE * max(each.slowest for each in self._workers))
+            slowest = max(each.slowest for each in self._workers)
+            limit = max(self._timeout, _PATIENCE * slowest) if self._is_watched else math.inf
             for worker in self._workers:
                 worker.tick(limit)
 
@@ -125,8 +129,8 @@ class _Worker(Child):
         self.slowest = 0.0
         self._waited, self._is_awaited, self._has_hung = 0.0, False, False
 
-    def answer(self, whose: str, watched: bool = True) -> Any:
-        self._waited, self._is_awaited = 0.0, watched
+    def answer(self, whose: str) -> Any:
+        self._waited, self._is_awaited = 0.0, True
         answer = self.receive()
         self._is_awaited = False
         if self._has_hung:

@@ -27,6 +27,7 @@ class Replay:
 
     def __init__(self, settings: ReplaySettings, spec: Spec, latent_size: int, streams: int):
         self.added = 0
+        self.forgotten = 0  # The steps before this one are dropped, though there is room.
         self.capacity = settings.capacity // streams * streams
         self._streams = streams
         self._settings = settings
@@ -47,7 +48,7 @@ class Replay:
 
     @property
     def oldest(self) -> int:
-        return max(0, self.added - self.capacity)
+        return max(self.forgotten, self.added - self.capacity)
 
     @property
     def ready(self) -> bool:
@@ -129,6 +130,7 @@ class Replay:
         """The numbers of steps that paid something, for that share of a batch."""
         if count := round(self._settings.rewarded_share * self._settings.batch):
             slots = np.flatnonzero(self._steps.reward[: self.added] != 0)
+            slots = slots[(slots - self.oldest) % self.capacity < self.added - self.oldest]
             if len(slots := slots[~self._is_held_out(slots)]):
                 chosen: Integers = rng.choice(slots, count)
                 return self.oldest + (chosen - self.oldest) % self.capacity

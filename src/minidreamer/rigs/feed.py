@@ -32,10 +32,8 @@ _NICENESS = 10
 
 def learn(path: Path, config: Config, interface: dict[str, Any], channel: Channel) -> None:
     """Go on with the run at `path`, or begin it."""
-    if sys.platform == "win32":
-        psutil.Process().nice(psutil.BELOW_NORMAL_PRIORITY_CLASS)
-    else:
-        os.nice(_NICENESS)
+    if config.training.real_time is not False:
+        _give_way()
     credentials.remember(config.env.args)
     run = Run(path)
     trainer = Trainer(config, Interface.from_json(interface), 1)
@@ -47,6 +45,13 @@ def learn(path: Path, config: Config, interface: dict[str, Any], channel: Channe
         if isinstance(names := channel.receive(), list):
             feed.connect(channel, names)
             loop.train(lambda: None, outbox.put)
+
+
+def _give_way() -> None:
+    if sys.platform == "win32":
+        psutil.Process().nice(psutil.BELOW_NORMAL_PRIORITY_CLASS)
+    else:
+        os.nice(_NICENESS)
 
 
 class Feed(AgentSource):

@@ -13,6 +13,7 @@ import numpy as np
 
 from minidreamer.common.errors import UserError
 from minidreamer.common.processes import Child, Outbox
+from minidreamer.compiler.cpu.pool import thread_count
 from minidreamer.config import Config
 from minidreamer.envs import Interface, calls, masks
 from minidreamer.envs.copies import Arrival, numbers_in
@@ -51,7 +52,9 @@ class Pilot:
         self._held: Arrival | None = None  # an action's simulator steps so far
         self._listener: threading.Thread | None = None
         work = partial(learn, run.path, config, interface.to_json())
-        self._child = Child(work, {})
+        # A busy core wakes the acting thread milliseconds late, so one is left to it.
+        threads = max(1, thread_count() - (self._settings.real_time is not False))
+        self._child = Child(work, {"MINIDREAMER_THREADS": str(threads)})
         try:
             self._decider = Decider(config, interface)
             if not isinstance(ready := self._child.receive(), Ready):
@@ -197,6 +200,8 @@ class Pilot:
     def leave(self, is_early: bool) -> None:
         """Take no more steps. The learner begins to save the run."""
         if self._listener and not self._is_leaving:
+            if self._held and not self.failure:  # Its steps count.
+                self._decide(self._held, time.perf_counter())
             self._is_leaving, self._is_running = True, False
             self._outbox.put(Farewell(is_early))
             gc.unfreeze()

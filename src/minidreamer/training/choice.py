@@ -5,7 +5,6 @@ from typing import NamedTuple
 from minidreamer.common.errors import UserError
 from minidreamer.config import Config
 from minidreamer.training.checkpoint import Checkpoint, Unreadable, is_weight
-from minidreamer.training.limits import is_judged
 from minidreamer.training.run import Run
 
 
@@ -27,7 +26,7 @@ def choose(run: Run, config: Config, name: str | None) -> Choice:
         latest = _read(run, config, "latest")
     except Unreadable:
         return _read(run, config, "best", " Its latest cannot be read.")
-    judged = is_judged(latest.saved.facts)
+    judged = latest.saved.facts["judged"]
     try:
         best = _read(run, config, "best")
     except Unreadable as error:
@@ -55,7 +54,7 @@ def _standing(saved: Checkpoint, config: Config) -> str:
     facts = saved.facts
     parts = [f"step {facts['steps']:,}"]
     if (score := facts.get("score")) is None:
-        parts.append("score not known" if is_judged(facts) else "not evaluated yet")
+        parts.append("score not known" if facts["judged"] else "not evaluated yet")
     else:
         parts.append(f"return {score:,.2f}" if config.data.simulator else f"error {-score:.3f}")
     if facts.get("updates") == 0:

@@ -32,6 +32,7 @@ from minidreamer.training.migrations import current_settings
 from minidreamer.training.opening import interface_for
 from minidreamer.training.run import Run
 from minidreamer.training.starting import inherited_settings, located
+from minidreamer.training.stored_steps import run_at, storage_settings
 
 type Target = str | EnvFactory | None
 
@@ -60,7 +61,7 @@ def configure(
     Some defaults follow from the spaces, which are those of an environment from `origin`, or of
     the interface that it returns. With none, an environment is made and closed, unless it is a rig.
     """
-    task, named = target_layers(target, rig)
+    task, named = target_layers(target)
     if (preset or start_from) and task:  # It then takes only the environment from the task.
         task = {"env": task["env"]}
     base = [each for each in (preset and read_preset(preset), task) if each]
@@ -77,7 +78,15 @@ def configure(
     resolved = draft(*base, *over)  # A preset that fits the environment may still choose a part.
     credentials.remember(resolved.env.args)
     _require_sense(resolved)
-    if not (resolved.data.simulator or (resolved.data.policy and has_rewards(resolved.data))):
+    if logged := run_at(resolved.data.path):
+        over.insert(0, storage_settings(logged))
+        resolved = draft(*base, *over)
+    learns_policy = resolved.data.simulator or (
+        resolved.data.policy and (logged or has_rewards(resolved.data))
+    )
+    if start_from and not learns_policy:
+        raise UserError("--from starts an agent, and from this log only a model is learned.")
+    if not learns_policy:
         return for_plant(resolve(*base, _WITH_NO_SIMULATOR, *over, with_module_folder(resolved)))
     if not start_from and (lighter := for_many_steps(preset or target, resolved)):
         base.append(lighter)
@@ -106,12 +115,12 @@ def configure(
     return resolved
 
 
-def target_layers(target: Target, rig: bool = False) -> tuple[Table, Table]:
+def target_layers(target: Target) -> tuple[Table, Table]:
     """The preset that `target` names, and what it says that goes over a config file."""
     if target is None:
         return {}, {"data": {"simulator": False}}
     if not (isinstance(target, str) and target in preset_names()):
-        return {}, {"env": {"id": describe_target(target, rig)}}
+        return {}, {"env": {"id": describe_target(target)}}
     if "id" not in (task := read_preset(target)).get("env", {}):
         raise UserError(f"{target} names no environment. Use: train ENV_ID --preset {target}")
     return task, {}
@@ -142,14 +151,22 @@ def _for_rig(config: Config, spec: Spec, is_default: bool) -> Table:
     """Its steps are dear, so those of an evaluation are few, and are learned from as well."""
     episodes = 1 if config.training.target_return is None else 3  # One may be lucky.
     training = {"eval_episodes": episodes, "eval_every": 1000, "eval_share": 0.2}
-    if (is_default or config.training.start_from) and config.world.latent == "observed":
-        short = given(steps=config.training.steps or _RIG_STEPS) | {"data": {"path": ""}}
-        paced = pace(resolve(config.table(), short), spec.numbers)["training"]
-        if not spec.image:
-            training["steps_per_update"] = paced["steps_per_update"]
-        if is_default:
-            training["random_steps"] = paced["random_steps"]
-    return {"env": {"count": 1}, "training": training | {"rollback_patience": 0}}
+    layer: Table = {"env": {"count": 1}, "training": training | {"rollback_patience": 0}}
+    short = given(steps=config.training.steps or _RIG_STEPS) | {"data": {"path": ""}}
+    paced = pace(resolve(config.table(), short), spec.numbers)["training"]
+    if (
+        (is_default or config.training.start_from)
+        and config.world.latent == "observed"
+        and not spec.image
+    ):
+        layer["training"]["steps_per_update"] = paced["steps_per_update"]
+    if is_default:
+        layer["training"]["random_steps"] = paced["random_steps"]
+    if is_default and spec.continuous and not spec.image:
+        # A real plant lags, and hardly moves under white noise.
+        layer["training"]["hold_random"] = True
+        layer["world"] = {"memory": "always"}
+    return layer
 
 
 def _for_vector(config: Config, vector: Vector) -> Table:

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from minidreamer.envs import Env, EnvFailure, Interface, calls, masks
+from minidreamer.envs.spaces import Floats
+from minidreamer.trained.policy import Repeating
 
 
 class Player(Protocol):
@@ -16,26 +18,15 @@ class Player(Protocol):
     def __call__(self, observation: Any, mask: Any = None) -> Any: ...
 
 
-class RandomPolicy:
-    """Uniform actions, each held for `repeat` simulator steps."""
+class RandomPolicy(Repeating):
+    """Uniform over the actions that are allowed."""
 
     def __init__(self, interface: Interface, repeat: int, seed: int = 0) -> None:
-        self._interface, self._repeat, self.takes_mask = interface, repeat, interface.spec.masked
+        super().__init__(interface, repeat)
         self._rng = np.random.default_rng(seed)
-        self.reset()
 
-    def reset(self) -> None:
-        self._repeats_left = 0
-
-    def __call__(self, observation: Any, mask: Any = None) -> Any:
-        interface = self._interface
-        if not self._repeats_left or interface.forbids(self._command, observation, mask):
-            flags = interface.mask_in(interface.observations.encode_finite(observation, mask)[None])
-            action = interface.actions.random(1, self._rng, flags)
-            self._command: Any = interface.actions.decode(action)[0]
-            self._repeats_left = self._repeat
-        self._repeats_left -= 1
-        return self._command
+    def _choose(self, readings: Floats) -> Floats:
+        return self._interface.actions.random(1, self._rng, self._interface.mask_in(readings))
 
 
 class Outcome(NamedTuple):

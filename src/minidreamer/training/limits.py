@@ -19,8 +19,3 @@ def reached_limit(settings: TrainingSettings, facts: dict[str, Any]) -> bool:
     """Of a `latest` checkpoint with these facts."""
     steps = facts["steps"] * facts["settled"]
     return fraction_done(settings, steps, facts["seconds"]) >= 1
-
-
-def is_judged(facts: dict[str, Any]) -> bool:
-    """Whether the weights of a `latest` checkpoint with these facts have been evaluated."""
-    return bool(facts["judged"])

@@ -15,7 +15,6 @@ from minidreamer.data import (
     Dataset,
     Episode,
     read_episodes,
-    read_logged,
     store,
 )
 from minidreamer.envs import Env, Interface
@@ -29,6 +28,7 @@ from minidreamer.training.progress import say, track
 from minidreamer.training.run import Run
 from minidreamer.training.source import AgentSource, Check, Judgement, Source
 from minidreamer.training.starting import inherited_interface
+from minidreamer.training.stored_steps import read_log
 from minidreamer.training.trainer import Trainer
 
 type _Row = tuple[Episode, int]  # an observation, by its number within its episode
@@ -53,7 +53,7 @@ def spaces_of(dataset: Dataset) -> Env:
 
 def read_for(config: Config, origin: Origin, most: int | None = None) -> Dataset:
     """The run's log. One that states no spaces takes those of the run's environment, if any."""
-    logged = read_logged(config.data, most)
+    logged = read_log(config, most)
     if logged.guessed and config.env.id:
         interface = interface_of(config.env, origin)
         return in_spaces_of(interface, logged, config)

@@ -27,6 +27,7 @@ _FACTS_SINCE_1: Table = {
     "tracked": 0,
     "found": True,
     "holds": 0,
+    "rehearsed": [0, 0],
     "cost": [0, 0],
     "exhausted": False,
     "envs": {"lends": False, "scores": []},
@@ -80,6 +81,7 @@ def _from_1(groups: Groups, facts: Table) -> tuple[Groups, Table]:
         facts["interface"]["masked"] = False
     if "replay" in facts:  # of a `latest`
         facts = merge(_FACTS_SINCE_1, facts)
+        facts["streams"] = len(facts["envs"]["episodes"])
         if "judged" not in facts:  # Each run closed with an evaluation.
             facts["judged"] = reached_limit(stored_config(facts["config"]).training, facts)
         if "learner" in groups:

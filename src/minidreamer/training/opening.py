@@ -2,16 +2,15 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from pickle import PicklingError
 
 from minidreamer.common.errors import UserError
 from minidreamer.compiler.cpu.pool import thread_count
 from minidreamer.config import Config
-from minidreamer.data import read_logged
 from minidreamer.envs import Env, Interface
-from minidreamer.envs.contract import Findings, examine, interface_of
+from minidreamer.envs.contract import Findings, examine, interface_of, require_alike
 from minidreamer.envs.copies import Copies
 from minidreamer.envs.origin import Origin
 from minidreamer.envs.vector import Vector
@@ -25,7 +24,8 @@ from minidreamer.training.run import Run
 from minidreamer.training.signals import deferred_signals
 from minidreamer.training.simulation import Simulation
 from minidreamer.training.source import AgentSource, Source
-from minidreamer.training.starting import inherited_interface, load_start
+from minidreamer.training.starting import inherited_interface, load_start, rehearsal
+from minidreamer.training.stored_steps import read_log
 from minidreamer.training.trainer import Trainer
 
 SHARED = "since its copies drive one simulator"
@@ -90,8 +90,12 @@ def _copies(
     steps, seed = config.training.steps or math.inf, config.training.seed
     if processes := workers_for(settings, found.cost, steps, thread_count()):
         try:
-            workers = Workers(settings, origin.factory, spare, interface, processes, seed)
-            return stack.enter_context(closing(workers))
+            with ExitStack() as trial:
+                workers = Workers(settings, origin.factory, spare, interface, processes, seed)
+                trial.callback(workers.close)
+                require_alike(spare, workers.spares[0], settings, interface)
+                stack.push(trial.pop_all())
+                return workers
         except (UserError, PicklingError, TypeError) as error:
             if settings.workers:
                 raise UserError(f"The copies cannot run in env.workers: {error}") from error
@@ -109,7 +113,10 @@ def loop_for(run: Run, source: Source, state: Checkpoint | None) -> Loop:
         if config.training.start_from:
             load_start(source.trainer)
         if config.data.path and config.data.simulator:
-            fill(source.trainer, read_logged(config.data))
+            fill(source.trainer, read_log(config))
+        elif config.data.simulator and config.training.start_from and (old := rehearsal(config)):
+            fill(source.trainer, old)
+            source.trainer.rehearsed = source.trainer.replay.added
     return loop
 
 

@@ -22,7 +22,7 @@ from minidreamer.envs.trust import note_as_own
 from minidreamer.replay import Replay
 from minidreamer.training import checkpoint, own_parts
 from minidreamer.training.checkpoint import Checkpoint, Unreadable
-from minidreamer.training.limits import is_judged, meets_target, reached_limit
+from minidreamer.training.limits import meets_target, reached_limit
 from minidreamer.training.migrations import stored_config
 from minidreamer.training.progress import say
 
@@ -208,9 +208,8 @@ class Run:
         if facts["exhausted"] and not (config.data.simulator or config.training.steps):
             return True
         # A rig has no steps left for a closing evaluation.
-        return reached_limit(settings, facts) and (
-            config.env.rig or bool(best and is_judged(facts))
-        )
+        is_closed = config.env.rig or (best is not None and facts["judged"])
+        return is_closed and reached_limit(settings, facts)
 
     def checkpoint_path(self, name: str) -> Path:
         return self.path / f"{name}.safetensors"

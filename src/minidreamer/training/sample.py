@@ -12,6 +12,7 @@ from minidreamer.plant import Record
 from minidreamer.training import checkpoint
 from minidreamer.training.fitting import record_of
 from minidreamer.training.run import Run
+from minidreamer.training.stored_steps import newest_columns
 
 _MOST_STEPS, _MOST_VALUES, _MOST_EPISODES = 20_000, 2**24, 200
 
@@ -33,27 +34,14 @@ def newest_steps(run: Run, config: Config, interface: Interface) -> Record | Non
 
 
 def _newest_steps(run: Run, config: Config, interface: Interface) -> Record | None:
-    facts = run.read("latest", config, lambda key: False).facts
-    streams = (1 if facts.get("envs", {}).get("lends") else config.env.count) * (
-        1 + config.replay.mirror
-    )
-    wanted = (
-        min(_MOST_STEPS, _MOST_VALUES // interface.spec.readings) // streams * streams + streams
-    )
-    chunks, held = list[checkpoint.Arrays](), 0
-    for start, stop in reversed(facts["replay"].get("chunks", [])):
-        if held < wanted:
-            saved = checkpoint.read(run.chunk_path(start, stop), lambda key: key != "steps/latent")
-            chunks.insert(0, {key: x[held - wanted :] for key, x in saved.groups["steps"].items()})
-            held += stop - start
-    if not chunks:
+    values = min(_MOST_STEPS * interface.spec.readings, _MOST_VALUES)
+    columns, _ = newest_columns(run, config, values)
+    if not columns:
         return None
-    columns = {key: np.concatenate([chunk[key] for chunk in chunks]) for key in chunks[0]}
     if "pixels" in columns:
-        columns["readings"] = np.hstack([columns["readings"], columns["pixels"]])
-    by_time = (
-        columns[key].reshape(len(columns[key]) // streams, streams, -1) for key in Steps._fields
-    )
+        columns["readings"] = np.concatenate([columns["readings"], columns["pixels"]], -1)
+    length, streams = columns["first"].shape
+    by_time = (columns[key].reshape(length, streams, -1) for key in Steps._fields)
     readings, action, _, first, _ = (np.concatenate(x.swapaxes(0, 1)) for x in by_time)
     begun = first.reshape(streams, -1).cumsum(1).ravel() > 0
     first.reshape(streams, -1)[:, 0] = 1

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from minidreamer.common.errors import UserError
 from minidreamer.config import Config, Table, flatten, nest
+from minidreamer.data import Dataset
 from minidreamer.envs import Interface
 from minidreamer.envs.spaces import with_spaces
 from minidreamer.training import own_parts
@@ -12,6 +13,7 @@ from minidreamer.training.checkpoint import taking_in
 from minidreamer.training.choice import Choice, choose
 from minidreamer.training.progress import say
 from minidreamer.training.run import Run, changes
+from minidreamer.training.stored_steps import beginnings, stored_steps
 from minidreamer.training.trainer import Trainer
 
 _READING = r"env\.(readings|pixels|image_size|action_repeat|repeat_reward|mask)"
@@ -21,12 +23,15 @@ _AGENT = re.compile(
     r"|training\.(random_share|.*_per_iteration|train_collect_ratio)"
 )
 _PACED = re.compile(r"env\.count|replay\.capacity|training\.steps_per_update")
-_NO_RANDOM_START: Table = {"training": {"random_steps": 0, "search_steps": 0}}
+_START: Table = {"training": {"random_steps": 0, "search_steps": 0}}
+_REHEARSED, _LONGEST_REHEARSED = 2000, 500  # agent steps: in all, and of an episode
 
 
 def inherited_settings(run: Run, target: str, trust: bool) -> list[Table]:
     """Layers in place of a preset. The pace of a default agent follows the new run's length."""
     stored = run.config()
+    if not stored.data.policy:
+        raise UserError(f"Cannot start from {run.name}: it holds a model alone, and no agent.")
     parts = own_parts.taken_from(stored, run.path, trust)
     is_paced = stored.world.latent == "observed" and stored.behavior.gradient == "dynamics"
     is_paced &= not stored.training.collect_steps_per_iteration
@@ -34,7 +39,7 @@ def inherited_settings(run: Run, target: str, trust: bool) -> list[Table]:
     kept = {k: x for k, x in flat if _AGENT.fullmatch(k) or (_PACED.fullmatch(k) and not is_paced)}
     return [
         nest(kept | parts | {"env.rig": stored.env.rig and stored.env.id == target}),
-        _NO_RANDOM_START,
+        _START,
     ]
 
 
@@ -71,6 +76,17 @@ def load_start(trainer: Trainer) -> None:
             f"The weights of {run.name} do not fit with {keys} changed: {error}."
         ) from None
     say(description)
+
+
+def rehearsal(config: Config) -> Dataset | None:
+    """Some of the old run's steps. On the first new ones alone, the agent unlearns all else."""
+    run, repeat = Run.find(config.training.start_from), config.env.action_repeat
+    steps = min(_REHEARSED, config.replay.capacity // 8)
+    try:
+        stored = stored_steps(run, config)
+    except UserError:  # It was passed on without its replay.
+        return None
+    return beginnings(stored, steps * repeat, _LONGEST_REHEARSED * repeat) if steps else None
 
 
 def _chosen(config: Config) -> tuple[Run, Choice]:

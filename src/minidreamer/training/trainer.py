@@ -42,12 +42,13 @@ class Trainer:
         self._mirror = self.learner.actor(count=streams) if config.replay.mirror else None
         self._found = False  # whether the rewards have said anything about the state
         self._tracked = 0  # steps stored when the range of their rewards was last taken
+        self.rehearsed = 0  # steps of another run, of which one is forgotten for each new one
         self.updates = 0
         self.metrics: Mapping[str, float] = {}  # of the last update
 
     @property
     def agent_steps(self) -> int:
-        return self.replay.added // self.views
+        return (self.replay.added - self.rehearsed) // self.views
 
     @property
     def can_learn(self) -> bool:
@@ -63,8 +64,9 @@ class Trainer:
         return not self._found and self.agent_steps < self.config.training.search_steps
 
     def manner(self, at_random: bool) -> Manner:
-        if at_random:
-            return Manner.RANDOM
+        settings = self.config.training
+        if at_random and not settings.start_from:
+            return Manner.SEARCH if settings.hold_random else Manner.RANDOM
         return Manner.SEARCH if self._tracked and self._searches else Manner.ACTOR
 
     def _require_memory(self) -> int:
@@ -89,6 +91,7 @@ class Trainer:
             steps = Steps(*map(np.concatenate, zip(steps, image, strict=True)))
             latent = np.concatenate([latent, seen])
         self.replay.add(steps, latent)
+        self.replay.forgotten = min(self.rehearsed, self.replay.added - self.rehearsed)
 
     def update(self) -> None:
         with self.updating():
@@ -125,8 +128,20 @@ class Trainer:
         groups = {"learner": self.learner.state()}
         if self._mirror:
             groups["mirror"] = self._mirror.state()
-        facts = {"rng": self.rng.bit_generator.state, "updates": self.updates}
-        return Checkpoint(groups, facts | {"tracked": self._tracked, "found": self._found})
+        facts = {
+            "rng": self.rng.bit_generator.state,
+            "updates": self.updates,
+            "streams": self.streams,
+        }
+        return Checkpoint(
+            groups,
+            facts
+            | {
+                "tracked": self._tracked,
+                "found": self._found,
+                "rehearsed": (self.rehearsed, self.replay.forgotten),
+            },
+        )
 
     def load(self, state: Checkpoint) -> None:
         try:
@@ -137,3 +152,4 @@ class Trainer:
             self._mirror.load(state.groups["mirror"])
         self.rng.bit_generator.state, self.updates = state.facts["rng"], state.facts["updates"]
         self._tracked, self._found = state.facts["tracked"], state.facts["found"]
+        self.rehearsed, self.replay.forgotten = map(int, state.facts["rehearsed"])
