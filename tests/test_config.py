@@ -66,6 +66,14 @@ def test_defaults_depend_on_the_action_space(tmp_path, monkeypatch):
     assert api.configure("Pendulum-v1").replay == Config().replay
 
 
+def test_numbered_states_are_learned_with_no_imagined_step():
+    assert (
+        api.configure("Taxi-v4").behavior.horizon
+        == 0
+        < api.configure("Blackjack-v1").behavior.horizon
+    )
+
+
 @pytest.mark.parametrize(
     ("assignment", "message"),
     [

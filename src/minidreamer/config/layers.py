@@ -178,7 +178,10 @@ def read_preset(name: str) -> Table:
 
 
 def read_extending(path: Path) -> Table:
-    """A preset's file, laid over the one that it `extends`."""
+    """A preset's file, laid over what applies of the one that it `extends`."""
     table = read_toml(path)
-    base = table.pop("extends", None)
-    return merge(read_extending(PRESETS / f"{base}.toml"), table) if base else table
+    if not (name := table.pop("extends", None)):
+        return table
+    base = read_extending(PRESETS / f"{name}.toml")
+    unused = dict(draft(base, table).unused())
+    return merge(nest({key: x for key, x in flatten(base).items() if key not in unused}), table)

@@ -5,6 +5,8 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from gymnasium.spaces import Discrete
+
 from minidreamer.common import credentials
 from minidreamer.common.errors import UserError
 from minidreamer.common.spec import Spec
@@ -38,6 +40,7 @@ type Target = str | EnvFactory | None
 
 # Few episodes are soon overfitted, and those that judge it never enter the replay.
 _WITH_NO_SIMULATOR: Table = {"training": {"eval_every": 500}, "replay": {"held_out": 0}}
+_FEWEST_STATES = 16
 _RIG_STEPS = 2000  # A rig with no limit on its steps is paced as for so many.
 
 
@@ -94,14 +97,15 @@ def configure(
         raise UserError("env.rig says that there is one instance, so it can only train by itself.")
     with closing(Origin(factory_of(target))) as own:
         if callable(origin := origin or own):
-            spec = origin(resolved).spec
+            interface = origin(resolved)
         else:
-            spec = interface_for(resolved, origin).spec
+            interface = interface_for(resolved, origin)
             if isinstance(origin.sole, Vector):
                 over.append(_for_vector(resolved, origin.sole))
-    is_default = not base
+    is_default, spec = not base, interface.spec
     if not base or resolved.world.latent == "observed":  # which cannot take images
-        fitting = {"discrete": not (base or spec.continuous), "pixels": spec.image}
+        choosing = "tabular" if _numbers_its_states(interface) else "discrete"
+        fitting = {choosing: not (base or spec.continuous), "pixels": spec.image}
         base += [read_preset(name) for name, fits in fitting.items() if fits]
         if not spec.image:
             base.insert(0, pace(resolved, spec.numbers))
@@ -136,6 +140,12 @@ def factory_of(target: Target) -> EnvFactory | None:
 
 def with_module_folder(config: Config) -> Table:
     return {"env": {"path": module_folder(config.env)}} | own_parts.located(config)
+
+
+def _numbers_its_states(interface: Interface) -> bool:
+    """An observation with only a few values is more likely a cue, which calls for memory."""
+    space = interface.observations.space
+    return isinstance(space, Discrete) and int(space.n) >= _FEWEST_STATES
 
 
 def _require_sense(config: Config) -> None:
