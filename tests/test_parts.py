@@ -31,10 +31,17 @@ def learner_with(settings, spec=None):
 @pytest.mark.parametrize(
     ("settings", "reason"),
     [
-        ({"world.stoch": 8}, "world.latent = 'gaussian' or 'categorical', and that is 'observed'"),
+        (
+            {"world.stoch": 8},
+            "world.latent = 'gaussian' or 'categorical', and world.latent is 'observed'",
+        ),
         (CODE | {"world.priors": 4}, "world.latent = 'observed'"),
         (CODE | {"world.classes": 8}, "world.latent = 'categorical'"),
         ({"world.priors": 1, "world.memory": "always"}, "world.priors above 1"),
+        (
+            {"behavior.value": "state", "behavior.replay_mix": 1},
+            ".* or behavior.replay_weight above",
+        ),
         ({"world.bins": 15}, "world.reward = 'twohot'"),
         ({"behavior.value": "state", "behavior.rolled": 8}, "behavior.value = 'action'"),
         ({"behavior.horizon": 0, "behavior.dream_weight": 2}, "behavior.horizon above 0"),

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from minidreamer.config.kinds import Arguments, Kinds, own
-from minidreamer.config.section import Section, above, above_zero, is_on, one_of
+from minidreamer.config.section import Section, above, either, is_on, one_of
 
 
 def _odd(count: int) -> int:
@@ -196,7 +196,7 @@ class WorldSettings(
 
 
 class CrossEntropyPlanner(Section):
-    needs = above_zero("horizon") + one_of("method", "cem")
+    needs = above("horizon", 0) + one_of("method", "cem")
     candidates: int = Field(256, ge=1, le=WIDEST)
     """Sequences that are tried in each round."""
     elites: int = Field(32, ge=1)
@@ -208,13 +208,13 @@ class CrossEntropyPlanner(Section):
 
 
 class OwnPlanner(Section):
-    needs = above_zero("horizon") + own("method")
+    needs = above("horizon", 0) + own("method")
     method_args: Arguments = Field(default_factory=dict)
     """Keyword arguments of that class."""
 
 
 class AnyPlanner(Section):
-    needs = above_zero("horizon")
+    needs = above("horizon", 0)
     method: Annotated[str, BeforeValidator(Kinds(("cem",)))] = "cem"
     """How good sequences are sought. `cem` is the cross-entropy method."""
     critic: bool = False
@@ -239,7 +239,7 @@ class PlannerSettings(OwnPlanner, CrossEntropyPlanner, AnyPlanner):
 
 
 class Dreams(Section):
-    needs = ACTOR_CRITIC + above_zero("horizon")
+    needs = ACTOR_CRITIC + above("horizon", 0)
     mix: float = Field(1.0, ge=0, le=1)
     """λ of imagined returns: how far they trust the model over the critic."""
 
@@ -253,7 +253,7 @@ class ActionValues(Section):
 
 
 class RolledDreams(Section):
-    needs = ActionValues.needs + above_zero("rolled")
+    needs = ActionValues.needs + above("rolled", 0)
     roll_steps: int = Field(32, ge=1)
     """Imagined steps after which, on average, such a dream gives way to a new one."""
 
@@ -262,6 +262,14 @@ class StateValues(Section):
     needs = ACTOR_CRITIC + one_of("value", "state")
     replay_weight: float = Field(0.0, ge=0)
     """Weight of the state-value critic's loss on real steps."""
+
+
+class RealReturns(Section):
+    needs = ACTOR_CRITIC + either(one_of("value", "action"), above("replay_weight", 0))
+    replay_mix: float = Field(0.0, ge=0, le=1)
+    """λ of returns along real steps."""
+    critic_to_model: float = Field(0.0, ge=0)
+    """Factor on the gradient that the critic's loss on real steps sends into the world model."""
 
 
 class ActorAndCritic(Section):
@@ -294,10 +302,6 @@ class ActorAndCritic(Section):
     """A critic's bins: even for action values, symexp for state values."""
     slow_rate: float = Field(0.02, gt=0, le=1)
     """Rate at which the slow critics follow."""
-    replay_mix: float = Field(0.0, ge=0, le=1)
-    """λ of returns along real steps."""
-    critic_to_model: float = Field(0.0, ge=0)
-    """Factor on the gradient that the critic's loss on real steps sends into the world model."""
     curiosity: float = 0.0
     """Reward for the actor and critic per standard deviation of the ensemble's disagreement."""
     actor_optimizer: OptimizerSettings = OptimizerSettings(rate=7e-4, clip=1.0)
@@ -310,7 +314,9 @@ class OwnBonus(Section):
     """Keyword arguments of that class."""
 
 
-class BehaviorSettings(OwnBonus, StateValues, RolledDreams, ActionValues, Dreams, ActorAndCritic):
+class BehaviorSettings(
+    OwnBonus, RealReturns, StateValues, RolledDreams, ActionValues, Dreams, ActorAndCritic
+):
     actor_critic: bool = True
     """Whether an actor and a critic are learned. Without them the agent can only plan."""
     discount: float = Field(0.993, gt=0, lt=1)

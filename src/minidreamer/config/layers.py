@@ -48,7 +48,7 @@ def resolve(*layers: Table) -> Config:
     config, unused = draft(*layers), {}
     given = {key: (at, x) for at, layer in enumerate(layers) for key, x in flatten(layer).items()}
     for key, need in config.unused():
-        chosen_at, _ = given.get(need.key, (0, None))
+        chosen_at = max(given.get(x.key, (0, None))[0] for x in (need, *need.otherwise))
         for name, (at, value) in given.items():
             # Nothing is lost by turning off what is not there.
             if f"{name}.".startswith(f"{key}.") and at >= chosen_at and value:
@@ -59,8 +59,8 @@ def resolve(*layers: Table) -> Config:
         chosen = flatten(config.model_dump())
         raise UserError(
             "\n".join(
-                f"{key} would be ignored: it needs {need.key} {need.words}, "
-                f"and that is {chosen[need.key]!r}. Remove it, or change {need.key}."
+                f"{key} would be ignored: it needs {need}, "
+                f"and {need.key} is {chosen[need.key]!r}. Remove it, or change that."
                 for key, need in unused.items()
             )
         )

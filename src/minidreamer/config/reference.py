@@ -50,8 +50,8 @@ def _tables(section: Section, prefix: str) -> Iterator[str]:
 
 
 def _condition(section: Section, name: str) -> str:
-    needs = [f"`{need.key}` {need.words}".replace("'", "`") for need in section.needs_of(name)]
-    return f"With {', and '.join(needs)}:\n\n" if needs else ""
+    needs = ", and ".join(map(str, section.needs_of(name))).replace("'", "`")
+    return needs and f"**With {needs}:**\n\n"
 
 
 def _row(name: str, field: FieldInfo, default: object) -> str:

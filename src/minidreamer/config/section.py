@@ -12,7 +12,20 @@ class Need(NamedTuple):
 
     key: str
     words: str
-    is_met_by: Callable[[Any], bool]
+    test: Callable[[Any], bool]
+    otherwise: Needs = ()  # which would do as well
+
+    def is_met_in(self, section: Section) -> bool:
+        return self.test(getattr(section, self.key)) or any(
+            x.is_met_in(section) for x in self.otherwise
+        )
+
+    def within(self, table: str) -> Need:
+        others = tuple(need.within(table) for need in self.otherwise)
+        return self._replace(key=f"{table}.{self.key}", otherwise=others)
+
+    def __str__(self) -> str:
+        return " or ".join([f"{self.key} {self.words}", *map(str, self.otherwise)])
 
 
 type Needs = tuple[Need, ...]  # Add them to need both.
@@ -26,12 +39,12 @@ def above(key: str, least: int) -> Needs:
     return (Need(key, f"above {least}", lambda value: value > least),)
 
 
-def above_zero(key: str) -> Needs:
-    return above(key, 0)
-
-
 def is_on(key: str) -> Needs:
     return (Need(key, "= true", bool),)
+
+
+def either(first: Needs, second: Needs) -> Needs:
+    return tuple(need._replace(otherwise=second) for need in first)
 
 
 class Section(BaseModel):
@@ -64,13 +77,13 @@ class Section(BaseModel):
                 yield name, need
             elif isinstance(value, Section):
                 for key, need in value.unused():
-                    yield f"{name}.{key}", need._replace(key=f"{name}.{need.key}")
+                    yield f"{name}.{key}", need.within(name)
 
     def uses(self, name: str) -> bool:
         return not self._lacks(name)
 
     def _lacks(self, name: str) -> Need | None:
-        return next((x for x in self.needs_of(name) if not x.is_met_by(getattr(self, x.key))), None)
+        return next((x for x in self.needs_of(name) if not x.is_met_in(self)), None)
 
     @model_validator(mode="after")
     def _unused_keys_keep_their_defaults(self) -> Self:
