@@ -63,7 +63,7 @@ class Slow(Cart):
         if self.steps == 1:
             print("Simulators print.", flush=True)
         *result, info = super().step(action)
-        return *result, info | {"handle": lambda: None}
+        return *result, info | ({"handle": lambda: None} if self.notes else {})  # no pickling
 
     def close(self):
         if self.notes:

@@ -10,7 +10,7 @@ import gymnasium
 import numpy as np
 import psutil
 import pytest
-from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
 from gymnasium.wrappers import TransformObservation
 
 import minidreamer
@@ -32,7 +32,8 @@ OFTEN = {"training.eval_every": 40, "training.eval_share": 100, "training.steps_
 def _no_process_left():
     before = psutil.Process().children()
     yield
-    assert set(psutil.Process().children()) <= set(before)
+    left = set(psutil.Process().children()) - set(before)
+    assert all("resource_tracker" in each.cmdline()[-1] for each in left)  # multiprocessing's
 
 
 def evaluations(run):
@@ -134,6 +135,12 @@ def test_a_vector_instance_has_its_masks_heeded_and_stays_open(tmp_path, where, 
     vector = SyncVectorEnv([lambda: Doors(where)] * 2, autoreset_mode=mode)
     train(tmp_path, vector, steps=70)
     assert latest(tmp_path).facts["updates"] and not vector.closed
+
+
+def test_a_vector_whose_worker_dies_leaves_a_run(tmp_path):
+    makers = [partial(Slow, fate="dies", parent=os.getpid())]
+    with pytest.raises(UserError, match=r"one of its processes has ended.*\nSaved at step 29"):
+        train(tmp_path, lambda: AsyncVectorEnv(makers, context="spawn"), steps=99)
 
 
 def test_a_vector_that_is_one_array_trains(tmp_path):

@@ -130,7 +130,8 @@ def _serve() -> None:
     for number in STOP_SIGNALS:  # A simulator's own processes would inherit SIG_IGN.
         signal.signal(number, lambda *_: None)
     # Whatever prints or asks for input must not reach the pipes.
-    channel = Channel(os.fdopen(os.dup(0), "rb", closefd=False), os.fdopen(os.dup(1), "wb"))
+    outgoing = os.fdopen(os.dup(1), "wb")
+    channel = Channel(os.fdopen(os.dup(0), "rb", closefd=False), outgoing)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     try:
@@ -138,6 +139,9 @@ def _serve() -> None:
             pickle.loads(packed)(channel)
     except UserError as error:
         channel.send(error)
+    finally:
+        with suppress(OSError):  # The parent may be gone.
+            outgoing.close()
 
 
 if __name__ == "__main__":

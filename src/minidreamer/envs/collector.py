@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from minidreamer.common.errors import UserError
 from minidreamer.common.spec import Steps
 from minidreamer.config import EnvSettings
-from minidreamer.envs.copies import Arrival, Copies
+from minidreamer.envs.copies import Arrival, Copies, failure
 from minidreamer.envs.interface import Interface
-from minidreamer.envs.spaces import Floats
+from minidreamer.envs.spaces import Floats, all_finite
 from minidreamer.envs.tally import Play, Tally
 
 # Lower seeds are left to evaluation, so that it never plays a training episode.
@@ -22,10 +23,12 @@ _LONGEST_REPLAYED = 5000
 
 def as_steps(arrivals: Sequence[Arrival], action: Floats, settings: EnvSettings) -> Steps[Floats]:
     """N arrivals, and the actions [N, A] that were chosen for them -> Steps [N, ...]."""
-    columns = [(x.paid * settings.reward_scale, not x.length, x.terminated) for x in arrivals]
-    reward, first, terminal = np.array(columns, np.float32).T
-    action = np.where(first[:, None], np.float32(0), action)
-    return Steps(np.array([x.readings for x in arrivals]), action, reward, first, terminal)
+    readings, paid, length, terminated, *_ = zip(*arrivals, strict=True)
+    reward = np.multiply(paid, settings.reward_scale).astype(np.float32)
+    first, terminal = np.array([[not each for each in length], terminated], np.float32)
+    if not all(length):
+        action = np.where(first[:, None], np.float32(0), action)
+    return Steps(np.array(readings), action, reward, first, terminal)
 
 
 class Collector:
@@ -69,15 +72,22 @@ class Collector:
         # A failure loses this step for every environment, so none can go on from where it is.
         self._episodes = [Play(ended=True)] * len(episodes)
         by_index = {index: copies.ask(index) for index in self._told}
-        self._episodes, arrivals = episodes, [by_index[index] for index in range(len(episodes))]
-        endings = {}
+        arrivals = [by_index[index] for index in range(len(episodes))]
+        steps = as_steps(arrivals, self._action, self._settings)
+        if not all_finite(steps.readings):  # Once for all is quicker than once for each.
+            index = int(np.isfinite(steps.readings).all(1).argmin())
+            fault = UserError(self._interface.observations.fault(steps.readings[index]))
+            step = episodes[index].length + arrivals[index].length
+            raise failure(index, step, episodes[index].seed, fault)
+        self._episodes, endings = episodes, {}
         for index, arrival in enumerate(arrivals):
             if arrival.length:
                 self.tally.add(episodes[index], arrival)
             if arrival.restart is not None:
                 endings[index] = as_steps([arrival], self._action[index, None], self._settings)
                 episodes[index], arrivals[index] = Play(), Arrival(arrival.restart)
-        steps = as_steps(arrivals, self._action, self._settings)
+        if endings:
+            steps = as_steps(arrivals, self._action, self._settings)
         self._readings = steps.readings
         if copies.replays:
             self._actions.append(steps.action)

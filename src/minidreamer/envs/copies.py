@@ -41,6 +41,11 @@ def numbers_in(info: Mapping[str, Any], prefix: str = "") -> dict[str, float]:
     return found
 
 
+def failure(index: int, step: int, seed: int, error: Exception) -> EnvFailure:
+    what = f"Environment {index} failed at step {step} of the episode with seed {seed}"
+    return EnvFailure.raised(what, error)
+
+
 class Copy:
     """One environment, in the agent's terms."""
 
@@ -53,14 +58,12 @@ class Copy:
         try:
             return self._act(argument) if order == "act" else self._reset(argument)
         except Exception as error:
-            where = f"step {self._length} of the episode with seed {self._seed}"
-            what = f"Environment {self._index} failed at {where}"
-            raise EnvFailure.raised(what, error) from error
+            raise failure(self._index, self._length, self._seed, error) from error
 
     def _reset(self, seed: int) -> Arrival:
         self._seed, self._length = seed, 0
         observation, info = calls.reset(self._env, seed)
-        return Arrival(self._interface.observations.encode_finite(observation, self._mask_in(info)))
+        return Arrival(self._interface.observations.encode(observation, self._mask_in(info)))
 
     def _act(self, command: Any) -> Arrival:
         """The action is repeated, unless the episode ends or its mask comes to forbid it."""
@@ -71,8 +74,8 @@ class Copy:
             paid, mask, length = paid + reward, self._mask_in(info), self._length - start
             ended = terminated or truncated
             if ended or length == self._repeat or interface.forbids(command, observation, mask):
-                readings = interface.observations.encode_finite(observation, mask)
-                return Arrival(readings, paid, length, terminated, ended, numbers_in(info))
+                readings = interface.observations.encode(observation, mask)
+                return Arrival(readings, paid, length, terminated, ended, info and numbers_in(info))
 
 
 class Copies:

@@ -148,7 +148,9 @@ class Observations:
 
     def encode(self, observation: Any, mask: Any = None) -> Floats:
         """One observation -> [size], a fresh array."""
-        numbers = _encode(self.parts, observation)[self.chosen]
+        numbers = _encode(self.parts, observation)
+        if len(self.chosen) < self._numbers:
+            numbers = numbers[self.chosen]
         if self.mask:
             numbers = np.append(numbers, self.mask.encode(observation, mask))
         return np.append(numbers, _encode(self.images, observation)) if self.image else numbers
@@ -156,7 +158,7 @@ class Observations:
     def encode_finite(self, observation: Any, mask: Any = None) -> Floats:
         readings = self.encode(observation, mask)
         if not all_finite(readings):
-            raise UserError(self._fault(readings))
+            raise UserError(self.fault(readings))
         return readings
 
     def decode(self, readings: Floats) -> Any:
@@ -175,7 +177,7 @@ class Observations:
                 decoded[leaf.keys].fill(np.nan)
         return assemble(self.space, (decoded.get(leaf.keys) for leaf in leaves(self.space)))
 
-    def _fault(self, readings: Floats) -> str:
+    def fault(self, readings: Floats) -> str:
         """Say which of `readings` [size] is not finite."""
         bad = np.isfinite(readings).argmin()
         index = self.chosen[bad]

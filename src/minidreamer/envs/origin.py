@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from minidreamer.config import EnvSettings
-from minidreamer.envs.make import Env, EnvFactory, close_quietly, make_env
+from minidreamer.envs.make import Env, EnvFactory, EnvFailure, close_quietly, make_env
 from minidreamer.envs.vector import Vector
 
 
@@ -33,5 +33,8 @@ class Origin:
 
     def close(self) -> None:
         env, self.sole = self.sole, None
-        if env:
-            env.close()
+        try:
+            if env:
+                env.close()
+        except Exception as error:
+            raise EnvFailure.raised("The environment failed to close", error) from error

@@ -1,6 +1,7 @@
 """A user's own vector environment, in any autoreset mode."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from copy import deepcopy
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, utils
 
+from minidreamer.common.errors import UserError
 from minidreamer.envs import masks
 from minidreamer.envs.actions import Actions
 
@@ -51,17 +53,19 @@ class Vector(gymnasium.Env[Any, Any]):
     def reset_all(self, seed: int | None) -> list[Result]:
         if any(self.restarting):  # AsyncVectorEnv may keep these pending through a reset.
             self.step_all({})
-        self._latest = self._split(*self.vector.reset(seed=seed))
+        with self._calling():
+            self._latest = self._split(*self.vector.reset(seed=seed))
         return self._latest
 
     def step_all(self, commands: Mapping[int, Any]) -> list[Result]:
         """Copies with no command take a random action that is allowed."""
         actions = [commands[i] if i in commands else self._any(i) for i in range(self.count)]
         empty: Any = utils.create_empty_array(self.action_space, self.count)
-        self._is_sound = False
-        observations, *outcomes, infos = self.vector.step(
-            utils.concatenate(self.action_space, actions, empty)
-        )
+        with self._calling():
+            return self._step(utils.concatenate(self.action_space, actions, empty))
+
+    def _step(self, actions: Any) -> list[Result]:
+        observations, *outcomes, infos = self.vector.step(actions)
         ended = np.logical_or(*outcomes[1:])
         lasts = self._latest = self._split(observations, infos)
         restarts = ended & (self._mode != AutoresetMode.NEXT_STEP)
@@ -87,8 +91,21 @@ class Vector(gymnasium.Env[Any, Any]):
                 lasts, *outcomes, self._latest, restarts, strict=True
             )
         ]
-        self._latest, self._is_sound = [each.restart or each for each in results], True
+        self._latest = [each.restart or each for each in results]
         return results
+
+    @contextmanager
+    def _calling(self) -> Iterator[None]:
+        self._is_sound = False
+        try:
+            yield
+        except KeyboardInterrupt:  # Ctrl-C ends Gymnasium's workers, which send it here.
+            raise UserError("it was interrupted") from None
+        except (EOFError, ConnectionError) as error:
+            if isinstance(self.vector.unwrapped, AsyncVectorEnv):
+                raise UserError(f"one of its processes has ended ({error!r})") from error
+            raise
+        self._is_sound = True
 
     def _split(self, observations: Any, infos: Info) -> list[Result]:
         if self._masks:
@@ -115,8 +132,11 @@ class Vector(gymnasium.Env[Any, Any]):
         return frames[0]
 
     def close(self) -> None:
-        if not self._is_sound and isinstance(self.vector.unwrapped, AsyncVectorEnv):
-            self.vector.unwrapped.close(terminate=True)  # Or it waits for a worker that is gone.
+        if not self._is_sound and isinstance(inner := self.vector.unwrapped, AsyncVectorEnv):
+            for process in inner.processes:  # Its own `close` needs them all to answer.
+                process.kill()
+                process.join()
+            inner.closed = True
         elif self._owned:
             self.vector.close()
 

@@ -47,10 +47,10 @@ class Explorer:
             if self._random_share:
                 self._draw(self._rng.random(len(latent)) < self._random_share, mask)
             return latent
-        self.action = steps.action.copy()
         if manner is Manner.RANDOM:
-            self._draw(np.ones(len(self.action), bool), mask)
+            self.action = self._interface.actions.random(len(self.action), self._rng, mask)
         else:
+            self.action = steps.action.copy()
             due = (self.holds <= 0) | (steps.first > 0)
             if mask is not None:
                 due |= self._interface.actions.forbidden(self.action, mask)
