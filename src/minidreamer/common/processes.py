@@ -9,6 +9,7 @@ import pickle
 import signal
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from queue import SimpleQueue
@@ -27,14 +28,16 @@ class Channel:
     """One end of a pair of pipes. The message None says that no more will come."""
 
     def __init__(self, incoming: IO[bytes], outgoing: IO[bytes]) -> None:
-        self._incoming, self._outgoing = incoming, outgoing
+        self._incoming, self.outgoing = incoming, outgoing
 
-    def send(self, *messages: Any) -> None:
+    def send(self, message: Any) -> None:
+        self.write(pickle.dumps(message))
+
+    def write(self, data: bytes) -> None:
         """If the other end is gone, `receive` will tell."""
-        data = b"".join(map(pickle.dumps, messages))
         with suppress(OSError, ValueError):
-            self._outgoing.write(data)
-            self._outgoing.flush()
+            self.outgoing.write(data)
+            self.outgoing.flush()
 
     def receive(self) -> Any:
         try:
@@ -54,24 +57,43 @@ class Channel:
 
 
 class Outbox:
-    """Sends on another thread, so that `put` never waits for the other end."""
+    """Sends without ever waiting for the other end. It has the channel to itself until `close`.
+
+    A thread sends only what the pipe has no room for, since waking it may cost the caller its core.
+    """
 
     def __init__(self, channel: Channel) -> None:
-        self._channel, self._queue = channel, SimpleQueue[Any]()
-        self.put, self.empty = self._queue.put, self._queue.empty
+        self._channel, self._pipe = channel, channel.outgoing.fileno()
+        self._backlog, self._alarms = deque[bytes](), SimpleQueue[bool]()
+        os.set_blocking(self._pipe, False)
         self._sender = in_background(self._send)
 
+    def empty(self) -> bool:
+        return not self._backlog
+
+    def put(self, message: Any) -> None:
+        data = pickle.dumps(message)
+        if not self._backlog:
+            with suppress(OSError):
+                data = data[os.write(self._pipe, data) :]
+        if data:
+            self._backlog.append(data)
+            self._alarms.put(True)
+
     def _send(self) -> None:
-        while True:
-            messages = [self._queue.get() for _ in range(self._queue.qsize() or 1)]
-            self._channel.send(*(each for each in messages if each is not None))
-            if messages[-1] is None:
-                return
+        while self._alarms.get():
+            with suppress(OSError):
+                os.set_blocking(self._pipe, True)
+                self._channel.write(self._backlog[0])
+                os.set_blocking(self._pipe, False)
+            self._backlog.popleft()
 
     def close(self) -> None:
         """Wait until all is sent."""
-        self.put(None)
+        self._alarms.put(False)
         self._sender.join()
+        with suppress(OSError):
+            os.set_blocking(self._pipe, True)
 
 
 class Child(Channel):
@@ -115,7 +137,7 @@ class Child(Channel):
         finally:
             self.kill()
             self._process.wait()
-            for pipe in (self._outgoing, self._incoming):
+            for pipe in (self.outgoing, self._incoming):
                 with suppress(OSError):
                     pipe.close()
 

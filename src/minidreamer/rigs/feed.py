@@ -1,7 +1,5 @@
 """The learning process: steps come as they are taken, and weights go back."""
 
-import os
-import sys
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
@@ -9,13 +7,13 @@ from queue import Empty, SimpleQueue
 from typing import Any
 
 import numpy as np
-import psutil
 
 from minidreamer.common import credentials
 from minidreamer.common.processes import Channel, Outbox
 from minidreamer.config import Config
 from minidreamer.envs import Interface
 from minidreamer.envs.tally import Play
+from minidreamer.rigs.cores import give_way
 from minidreamer.rigs.messages import Farewell, Guidance, Ready, Report
 from minidreamer.training.checkpoint import Arrays, Checkpoint
 from minidreamer.training.evaluation import Outcome, success_in, summarise
@@ -27,13 +25,14 @@ from minidreamer.training.source import AgentSource, Check, Judgement
 from minidreamer.training.trainer import Trainer
 
 _IDLE_SECONDS = 0.25  # between looks at the clock, while no step comes
-_NICENESS = 10
 
 
-def learn(path: Path, config: Config, interface: dict[str, Any], channel: Channel) -> None:
-    """Go on with the run at `path`, or begin it."""
+def learn(
+    path: Path, config: Config, interface: dict[str, Any], core: int | None, channel: Channel
+) -> None:
+    """Go on with the run at `path`, or begin it. `core` is left to the acting thread."""
     if config.training.real_time is not False:
-        _give_way()
+        give_way(core)
     credentials.remember(config.env.args)
     run = Run(path)
     trainer = Trainer(config, Interface.from_json(interface), 1)
@@ -45,13 +44,6 @@ def learn(path: Path, config: Config, interface: dict[str, Any], channel: Channe
         if isinstance(names := channel.receive(), list):
             feed.connect(channel, names)
             loop.train(lambda: None, outbox.put)
-
-
-def _give_way() -> None:
-    if sys.platform == "win32":
-        psutil.Process().nice(psutil.BELOW_NORMAL_PRIORITY_CLASS)
-    else:
-        os.nice(_NICENESS)
 
 
 class Feed(AgentSource):

@@ -6,6 +6,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Mapping
+from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -18,6 +19,7 @@ from minidreamer.config import Config
 from minidreamer.envs import Interface, calls, masks
 from minidreamer.envs.copies import Arrival, numbers_in
 from minidreamer.envs.spaces import Floats
+from minidreamer.rigs.cores import acting_core, stay_on
 from minidreamer.rigs.decider import Decider
 from minidreamer.rigs.feed import learn
 from minidreamer.rigs.messages import Farewell, Guidance, Ready, Report
@@ -27,7 +29,8 @@ from minidreamer.training.progress import say
 from minidreamer.training.run import Run
 
 _BRIEF = 0.0005  # seconds; a plant whose steps mostly take less does not keep real time
-_LEAST_TIMED = 10  # steps
+_FAST = 0.01  # seconds; in a shorter period, waking late makes a step late
+_FIRST_TIMED, _LEAST_TIMED = 2, 10  # steps: to tell that it is fast, and that it can wait
 
 
 class Pilot:
@@ -47,12 +50,12 @@ class Pilot:
         self.failure: BaseException | None = None
         self._is_content = self._is_leaving = self._is_running = self._is_examined = False
         self._reported = self._evaluation = self._to_examine = self._length = self._longest = 0
-        self._timed = self._brief = 0  # steps
+        self._timed = self._brief = self._fast = 0  # steps
         self._returned = 0.0  # when the caller last got an action
         self._held: Arrival | None = None  # an action's simulator steps so far
         self._listener: threading.Thread | None = None
-        work = partial(learn, run.path, config, interface.to_json())
-        # A busy core wakes the acting thread milliseconds late, so one is left to it.
+        self._core, self._undo = acting_core(), ExitStack()
+        work = partial(learn, run.path, config, interface.to_json(), self._core)
         threads = max(1, thread_count() - (self._settings.real_time is not False))
         self._child = Child(work, {"MINIDREAMER_THREADS": str(threads)})
         try:
@@ -72,6 +75,7 @@ class Pilot:
         self._outbox.put(self._decider.names)
         gc.collect()
         gc.freeze()  # A full collection of what is here by now takes longer than a control period.
+        self._undo.callback(gc.unfreeze)
         self._await_updates()
 
     @property
@@ -105,8 +109,8 @@ class Pilot:
         if not self._is_running:
             raise UserError("No episode is under way. Begin one with reset(observation).")
         self._is_running = False  # If this step is refused, the next would not follow the last.
-        self.steps, self._length, self._timed = self.steps + 1, self._length + 1, self._timed + 1
-        self._brief += started - self._returned < _BRIEF
+        self.steps, self._length = self.steps + 1, self._length + 1
+        self._time(started - self._returned)
         readings, held = self._read(observation, mask, info), self._held
         paid, length = (
             calls.as_reward(reward) + (held.paid if held else 0),
@@ -163,6 +167,13 @@ class Pilot:
         self._is_examined = self._to_examine > 0
         self._to_examine -= self._is_examined
 
+    def _time(self, seconds: float) -> None:
+        """Only a fast plant's thread is tied to a core, since whatever it starts is tied too."""
+        self._timed, self._brief = self._timed + 1, self._brief + (seconds < _BRIEF)
+        self._fast += _BRIEF < seconds < _FAST
+        if self._timed == _FIRST_TIMED == self._fast and self._keeps_time():
+            stay_on(self._core, self._undo)
+
     def _keeps_time(self) -> bool:
         if self._settings.real_time is None:
             return self._timed < _LEAST_TIMED or 2 * self._brief < self._timed
@@ -204,7 +215,7 @@ class Pilot:
                 self._decide(self._held, time.perf_counter())
             self._is_leaving, self._is_running = True, False
             self._outbox.put(Farewell(is_early))
-            gc.unfreeze()
+            self._undo.close()
 
     def close(self) -> None:
         """Wait until the run is saved."""
