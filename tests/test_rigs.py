@@ -14,6 +14,7 @@ import minidreamer
 import toys
 from minidreamer import UserError
 from minidreamer.cli import main
+from minidreamer.rigs.rhythm import Rhythm
 from plants import Doors, Port
 from test_data import replay_of
 from toys import Cart, latest, same_learner
@@ -137,6 +138,22 @@ def test_a_frozen_learner_delays_no_step_and_a_dead_one_stops_the_rig(tmp_path):
     with pytest.raises(UserError, match="The learning process"):
         train(tmp_path, rig := Freezing(), ONE | {"training.real_time": True}, steps=10**6)
     assert rig.steps >= 1000 and Port.events[-1] == "closed"
+
+
+@pytest.mark.parametrize(
+    ("seconds", "keeps_time"),
+    [
+        ([0.0] * 9, True),
+        ([0.0, 0.0, 0.02] * 20, False),  # a simulator on a busy machine
+        ([0.0] * 150 + [0.02] * 10, True),  # It has worked off what piled up while we compiled.
+        ([0.02] * 10 + [0.0] * 150, True),  # It catches up after a stall.
+    ],
+)
+def test_only_a_plant_that_never_kept_time_is_made_to_wait(seconds, keeps_time):
+    rhythm = Rhythm(None)
+    for each in seconds:
+        rhythm.add(each)
+    assert rhythm.keeps_time == keeps_time
 
 
 def own_loop(learner, count):

@@ -23,14 +23,11 @@ from minidreamer.rigs.cores import acting_core, stay_on
 from minidreamer.rigs.decider import Decider
 from minidreamer.rigs.feed import learn
 from minidreamer.rigs.messages import Farewell, Guidance, Ready, Report
+from minidreamer.rigs.rhythm import Rhythm
 from minidreamer.training.explorer import Manner
 from minidreamer.training.loop import Callback
 from minidreamer.training.progress import say
 from minidreamer.training.run import Run
-
-_BRIEF = 0.0005  # seconds; a plant whose steps mostly take less does not keep real time
-_FAST = 0.01  # seconds; in a shorter period, waking late makes a step late
-_FIRST_TIMED, _LEAST_TIMED = 2, 10  # steps: to tell that it is fast, and that it can wait
 
 
 class Pilot:
@@ -50,7 +47,9 @@ class Pilot:
         self.failure: BaseException | None = None
         self._is_content = self._is_leaving = self._is_running = self._is_examined = False
         self._reported = self._evaluation = self._to_examine = self._length = self._longest = 0
-        self._timed = self._brief = self._fast = 0  # steps
+        self._rhythm = Rhythm(config.training.real_time)
+        self._has_waited = config.training.real_time is False
+        self._wants_mask = config.env.mask and bool(interface.spec.discrete)
         self._returned = 0.0  # when the caller last got an action
         self._held: Arrival | None = None  # an action's simulator steps so far
         self._listener: threading.Thread | None = None
@@ -110,23 +109,25 @@ class Pilot:
             raise UserError("No episode is under way. Begin one with reset(observation).")
         self._is_running = False  # If this step is refused, the next would not follow the last.
         self.steps, self._length = self.steps + 1, self._length + 1
-        self._time(started - self._returned)
-        readings, held = self._read(observation, mask, info), self._held
-        paid, length = (
-            calls.as_reward(reward) + (held.paid if held else 0),
-            held.length if held else 0,
-        )
-        ends = bool(terminated), bool(terminated or truncated)
-        arrival = Arrival(readings, paid, length + 1, *ends, numbers_in(info))
+        self._rhythm.add(started - self._returned)
+        if self._rhythm.began_fast:  # Only then, since whatever a tied thread starts is tied too.
+            stay_on(self._core, self._undo)
+        readings = self._read(observation, mask, info)
+        held = self._held or Arrival(readings)
+        paid, ends = calls.as_reward(reward), (bool(terminated), bool(terminated or truncated))
+        arrival = Arrival(readings, held.paid + paid, held.length + 1, *ends, numbers_in(info))
         if arrival.ended or arrival.length == self._repeat or self._is_forbidden(readings):
             return self._decide(arrival, started)
         self._held, self._is_running, self._returned = arrival, True, time.perf_counter()
         return self._command
 
     def _read(self, observation: Any, mask: Any, info: Mapping[str, Any]) -> Floats:
-        if mask is not None and not self.takes_mask:
-            raise UserError("This run has no action mask. Begin one with online(..., masked=True).")
-        given = info.get(masks.KEY) if mask is None else mask
+        given = info.get(masks.KEY) if mask is None and self._wants_mask else mask
+        if given is not None and not self.takes_mask:
+            raise UserError(
+                "This run began with no action mask. Give online() masked=True, or let a rig's "
+                "reset return the mask too."
+            )
         return self._interface.observations.encode_finite(observation, given)
 
     def _is_forbidden(self, readings: Floats) -> bool:
@@ -136,7 +137,13 @@ class Pilot:
     def _decide(self, arrival: Arrival, started: float) -> Any:
         if self.failure:
             raise self.failure
-        if not self._keeps_time():
+        if not self._rhythm.keeps_time:
+            if not self._has_waited:
+                say(
+                    "Note: the plant steps too fast to be keeping real time, so its actions wait "
+                    "for learning. If it cannot wait, set training.real_time=true."
+                )
+            self._has_waited = True
             self._await_updates()
             started = time.perf_counter()
         if self._weights:
@@ -166,18 +173,6 @@ class Pilot:
             self._evaluation, self._to_examine = guidance.evaluation, count
         self._is_examined = self._to_examine > 0
         self._to_examine -= self._is_examined
-
-    def _time(self, seconds: float) -> None:
-        """Only a fast plant's thread is tied to a core, since whatever it starts is tied too."""
-        self._timed, self._brief = self._timed + 1, self._brief + (seconds < _BRIEF)
-        self._fast += _BRIEF < seconds < _FAST
-        if self._timed == _FIRST_TIMED == self._fast and self._keeps_time():
-            stay_on(self._core, self._undo)
-
-    def _keeps_time(self) -> bool:
-        if self._settings.real_time is None:
-            return self._timed < _LEAST_TIMED or 2 * self._brief < self._timed
-        return self._settings.real_time
 
     def _await_updates(self) -> None:
         def is_due() -> bool:
