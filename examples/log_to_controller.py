@@ -28,8 +28,8 @@ np.savetxt("log.csv", rows, delimiter=",", header="h1,h2,pump", comments="")
 
 # Row t of the log holds the readings, and the action that was taken on seeing them.
 agent = minidreamer.train(data="log.csv", observations=["h1", "h2"], actions=["pump"])
-future = agent.predict([plant.read()], [], [[5.0]] * 50)
-print("after 50 steps at 5 V:", future.observations[-1], "±", 2 * future.std[-1])
+future = agent.predict([plant.read()], [], [[5.0]] * 100)
+print("after 100 steps at 5 V:", future.observations[-1], "±", 2 * future.std[-1])
 
 target = 3.5
 control = agent.controller(lambda levels, pump: (levels[..., 1] - target) ** 2)

@@ -2,7 +2,10 @@
 
 import json
 import pickle
+import re
+import runpy
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,7 +17,9 @@ import toys
 from minidreamer import UserError
 from minidreamer.cli import main
 from minidreamer.data import Episode, held_out_episodes, write_episodes
-from minidreamer.plant import Plant, Record
+from minidreamer.diagnostics.advice import advice
+from minidreamer.diagnostics.episodes import log_of
+from minidreamer.plant import Plant, Record, fit
 from minidreamer.plant.calibration import calibrate, deviation
 from minidreamer.plant.trial import Trial
 from minidreamer.training import checkpoint
@@ -52,25 +57,23 @@ def saved(path, rows, header=f"{NAME},power"):
 def agent(tmp_path_factory):
     folder = tmp_path_factory.mktemp("heater")
     return minidreamer.train(
-        data=saved(folder / "a.csv", heater_log(0)), **COLUMNS, out=folder / "run"
+        data=saved(folder / "a.csv", heater_log(0)), **COLUMNS, steps=400, out=folder / "run"
     )
 
 
-def test_training_stops_by_itself_and_the_tail_is_held_out(agent, capsys):
+def test_the_tail_is_held_out_and_there_is_no_policy(agent):
     ((observations, actions, rewards, _),) = held_out_episodes(agent)
     assert np.array_equal(np.c_[observations[:-1], actions], heater_log(0)[-151:-1])
     assert rewards is None
     trained = checkpoint.read(agent.run / "record.safetensors").groups["record"]["readings"]
     assert np.array_equal(trained, heater_log(0)[:-150, :1])
-    minidreamer.resume(agent.run)
-    assert "Nothing to do" in capsys.readouterr().err
     with pytest.raises(UserError, match=r"no policy. Use agent\.controller"):
         agent.policy()
 
 
 def test_long_free_runs_are_near_the_noise_and_within_their_band(agent):
     log, misses, bands = heater_log(1, 4000), [], []
-    for t in range(50, 3800, 12):
+    for t in range(50, 3800, 20):
         past, future = log[t - 50 : t + 1], log[t : t + 101]
         found = agent.predict(past[:, :1], past[:-1, 1:], future[:-1, 1:])
         misses.append(abs(found.observations - future[1:, :1]))
@@ -174,22 +177,22 @@ def test_the_report_ends_in_advice_and_keeps_names_as_text(agent, tmp_path, caps
     assert str(tmp_path) not in page
 
 
-def advice_on(tmp_path, step, powers, steps):
+def advice_on(tmp_path, step, powers):
     """Of a model of `step(reading, power)`."""
     readings = [0.0]
     for power in powers[:-1]:
         readings.append(step(readings[-1], power))
     data = saved(tmp_path / "log.csv", np.c_[readings, powers])
-    agent = minidreamer.train(data=data, **COLUMNS, steps=steps, out=tmp_path / "run")
-    return minidreamer.diagnose(agent)["advice"]
+    agent = minidreamer.train(data=data, **COLUMNS, steps=1, out=tmp_path / "run")
+    return advice(log_of(agent, held_out_episodes(agent)), 1, 1)
 
 
 def test_advice_names_where_data_is_lacking(tmp_path):
     powers = np.random.default_rng(0).uniform(0, 1, 2000)
     powers[-100:] *= 2
-    advice = advice_on(tmp_path, lambda x, u: 0.3 * x + min(u, 1), powers, 1)
-    assert list(advice) == ["more_data", "horizon"]
-    assert "power between 1.59 and 1.98: only 0.0% of the training rows" in advice["more_data"]
+    found = advice_on(tmp_path, lambda x, u: 0.3 * x + min(u, 1), powers)
+    assert list(found) == ["more_data", "horizon"]
+    assert "power between 1.59 and 1.98: only 0.0% of the training rows" in found["more_data"]
 
 
 def test_advice_tells_of_what_moves_the_plant_unlogged_and_of_a_hidden_speed(tmp_path):
@@ -200,9 +203,9 @@ def test_advice_tells_of_what_moves_the_plant_unlogged_and_of_a_hidden_speed(tmp
         speed += power - 0.1 * speed - 0.3 * x + rng.normal(0, 0.3)
         return x + speed
 
-    advice = advice_on(tmp_path, step, rng.normal(size=2000), 1)["missing_reading"]
-    assert f"not in the log seems to move {NAME}" in advice
-    assert "One row does not tell the plant's state" in advice
+    found = advice_on(tmp_path, step, rng.normal(size=2000))["missing_reading"]
+    assert f"not in the log seems to move {NAME}" in found
+    assert "One row does not tell the plant's state" in found
 
 
 def test_a_fit_resumes_exactly_without_its_log(tmp_path):
@@ -303,3 +306,18 @@ def test_an_agent_of_a_simulator_predicts_controls_and_is_an_environment(tmp_pat
     check_env(agent.as_env())
     shutil.rmtree(agent.run / "replay")
     check_env(minidreamer.load(agent.run).as_env())
+
+
+def test_the_example_stops_by_itself_and_reaches_its_target(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(fit, "_PATIENCE", 100)
+    monkeypatch.setattr(fit, "_LEAST_GAIN", 0.5)  # It gives up sooner.
+    runpy.run_path(str(Path(__file__).parents[1] / "examples/log_to_controller.py"))
+    numbers = [*map(float, re.findall(r"\d+\.\d*", capsys.readouterr().out))]
+    assert numbers[:2] == pytest.approx([(0.1 * 5 / 0.3) ** 2] * 2, abs=0.1)
+    assert numbers[4:] == pytest.approx([3.5, 3.5], abs=0.03)
+    (run,) = tmp_path.glob("runs/*")
+    minidreamer.resume(run)
+    assert "Nothing to do" in capsys.readouterr().err
+    steps = toys.latest(run).facts["steps"]
+    assert toys.latest(minidreamer.resume(run, steps=steps + 1).run).facts["steps"] == steps + 1

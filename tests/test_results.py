@@ -200,12 +200,17 @@ def test_compare_finds_runs_at_any_depth_and_groups_their_seeds(tmp_path, monkey
         (folder / "config.toml").write_text(tomli_w.dumps(settings))
         steps = range(seed + 1, last, 6 + seed)
         rows = [{"steps": x, "minutes": x / 9, "eval/return_mean": x} for x in (*steps, last)]
+        rows[1]["info/height"] = seed + 0.5
         (folder / "metrics.jsonl").write_text("\n".join(map(json.dumps, rows)) + '\n{"steps": 9')
     status, out, _ = call(capsys, "compare", "sweep", "sweep/l", "--x=minutes")
     assert status == 0 and Image.open("compare.png").format == "PNG"
     assert re.search(rf"env.args.kind={re.escape(ODD_NAMES[1])} +2 +65 +± 317.6\n", out), out
     assert re.search(r"env.args.kind=plain +1 +70 +-\n", out)
     assert minidreamer.compare(["sweep"]).figure.name == "compare-2.png"
+    out = call(capsys, "compare", "sweep", "--y=info/height")[1]
+    assert "last info/height" in out and re.search(r"kind=plain +1 +0.5 +-\n", out), out
+    with pytest.raises(minidreamer.UserError, match=r"logged height. They have: eval.*info/height"):
+        minidreamer.compare(["sweep"], y="height")
 
 
 def test_compare_counts_a_seed_once_and_its_figure_shows_no_argument(tmp_path, monkeypatch, capsys):

@@ -13,6 +13,13 @@ from minidreamer.plant.record import Array
 
 EDGES = np.array([0, 1, 2, 4, 8, 16, 32, 64, 128, 256, 512])  # of the bins
 _LEAST_ERRORS = 20  # in a bin
+_SENSITIVE = 100  # steps
+
+
+def consensus(paths: Array) -> Array:
+    """[H, B, M, R] -> the median, since a member may stray in a long run."""
+    members = paths.shape[2]  # `np.median` takes several times as long.
+    return np.asarray(np.sort(paths, 2)[:, :, (members - 1) // 2 : members // 2 + 1].mean(2))
 
 
 def calibrate(misses: Array, spread: Array, judged: Any, rows: float = np.inf) -> Array:
@@ -26,9 +33,9 @@ def calibrate(misses: Array, spread: Array, judged: Any, rows: float = np.inf) -
             table.append(table[-1])
             continue
         errors = misses[start:stop][counted]
-        floor = np.median(errors, 0) + 1e-3 * errors.mean(0) + 1e-12
+        floor = np.quantile(errors, 0.9, 0) + 1e-3 * errors.mean(0) + 1e-12
         gain = np.quantile(errors / np.hypot(floor, spread[start:stop][counted]), 0.955, 0) / 2
-        table.append([floor, gain * (1 + 2 * (min(stop, len(misses)) + 30) / rows)])
+        table.append([floor, gain * (1 + (min(stop, len(misses)) + 30) / rows)])
     return np.array(table[1:], np.float32)
 
 
@@ -36,20 +43,24 @@ def as_if_unseen(paths: Array, truth: Array, unseen: Any) -> tuple[Array, Array]
     """The misses and spreads [H, B, R] that the members [H, B, M, R] would have on new rows.
 
     `unseen` [H, B, M] marks the one member that never trained on a row. Its error is more than
-    that of the members' mean would be; theirs here is less, as far as they overfit. So the error
+    that of their consensus would be; theirs here is less, as far as they overfit. So the error
     is taken between the two, by how much worse members do on unseen rows than on the others.
     """
     errors = paths - truth[:, :, None]
-    apart, together = (errors * unseen[..., None]).sum(2), errors.mean(2)
+    apart, together = (errors * unseen[..., None]).sum(2), consensus(errors)
     own = unseen[unseen.any(2)]
     sizes = abs(errors[unseen.any(2)])
     if not len(own):
         return abs(together), errors.std(2)
-    overfit = (1 - sizes[~own].mean(0) / (sizes[own].mean(0) + 1e-12)).clip(0, 1)
+    overfit = (1 - np.median(sizes[~own], 0) / (np.median(sizes[own], 0) + 1e-12)).clip(0, 1)
     # Where the others know a row by heart, their spread gives the miss away. On new rows it cannot.
     variance = errors.var(2)
     variance += (np.random.default_rng(0).permutation(variance, axis=1) - variance) * overfit
-    return abs(together + (apart - together) * np.sqrt(overfit)), np.sqrt(variance)
+    # Long runs err in a few sensitive places, which are learned by heart whatever the rest shows.
+    share = np.maximum(np.sqrt(overfit), np.arange(len(paths))[:, None, None] / _SENSITIVE).clip(
+        max=1
+    )
+    return abs(together + (apart - together) * share), np.sqrt(variance)
 
 
 def deviation(tables: Array, which: Any, spread: Array) -> Array:

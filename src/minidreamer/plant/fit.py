@@ -20,9 +20,10 @@ _RATE, _AVERAGING = 0.015, 0.02  # The weights that are judged are an average of
 _CHECK_EVERY, _PATIENCE = 100, 200  # updates
 _LEAST_GAIN = 0.01  # of the validation error, within that patience
 _RUNS = 32  # in an update, or half as many long ones
-_NEAR_FIRST = 0.7  # The error h steps ahead counts as h to the minus this.
+_NEAR_FIRST = 0.4  # The error h steps ahead counts as h to the minus this.
 _BLOCK, _FOLD = 2048, 20_000  # the most rows in one block, and in all, that a member leaves out
 _CHECKED = 256  # runs
+_NEAR_BINS = 6  # of horizons, in which a short past is calibrated
 _SHORTENED, _SHORT_WEIGHT = 8, 0.3  # One past in eight is cut short, and counts for less.
 _HUBER = 2.0  # usual errors, past which an error counts as its size and not its square
 _NEGLIGIBLE = 1e-3  # deviations of a reading
@@ -227,21 +228,19 @@ class Fit:
         if not self._finished or self.progress.updates < _CHECK_EVERY:
             plant = self._finished = self._judged
             steps = min(int(EDGES[-1]), self._block, int(self._record.lengths.max()) - 1)
-            count = int(np.clip(2**21 // (steps * plant.layout.readings), 64, 2 * _CHECKED))
-            tables: list[Array] = []
-            for known in plant.histories[
-                ::-1
-            ].tolist():  # A short past only tells in the first steps.
-                near = steps if not tables else min(steps, 32)
-                paths, truth, unseen = self._runs(self._kept, count, near, known)
-                misses, spread = as_if_unseen(paths, truth, unseen)
-                table = calibrate(misses, spread, unseen.any(2), len(self._record))
-                if tables:
-                    far = tables[0][6:]
-                    table[6:] = np.where((table[5].prod(0) > far.prod(1))[:, None], table[5], far)
-                tables.append(table)
-            plant.calibration = np.array(tables[::-1])
+            *short, whole = plant.histories.tolist()
+            full = self._calibration(steps, whole)
+            tables = [self._calibration(min(steps, EDGES[_NEAR_BINS]), rows) for rows in short]
+            for table in tables:  # Further on, they are as unsure as they were, or as a full past.
+                wider = (table.prod(1) > full.prod(1))[:, None]
+                table[_NEAR_BINS:] = np.where(wider, table, full)[_NEAR_BINS:]
+            plant.calibration = np.array([*tables, full])
         return self._finished
+
+    def _calibration(self, steps: int, known: int) -> Array:
+        count = int(np.clip(2**21 // (steps * self._plant.layout.readings), 64, 2 * _CHECKED))
+        paths, truth, unseen = self._runs(self._kept, count, steps, known)
+        return calibrate(*as_if_unseen(paths, truth, unseen), unseen.any(2), len(self._record))
 
     def state(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """Arrays and facts: all that it takes to go on as if never stopped."""
@@ -257,4 +256,4 @@ class Fit:
             array[...] = arrays[name]
         for at, parameter in enumerate(self._parameters):
             parameter.assign(arrays[f"{at}.value"])
-        self.progress = Progress(**facts)
+        self.progress, self._finished = Progress(**facts), None

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from minidreamer.compiler import jit
-from minidreamer.plant.calibration import deviation
+from minidreamer.plant.calibration import consensus, deviation
 from minidreamer.plant.layout import SAMPLE, Layout, choose_layout
 from minidreamer.plant.linear import Linear, fit_linear
 from minidreamer.plant.network import Network
@@ -157,19 +157,20 @@ class Plant:
         return readings, np.hstack([states.reshape(len(states), -1), waiting])
 
     def std(self, paths: Array, known: Any) -> Array:
-        """Of the mean of paths [H, B, M, R], from pasts of `known` [B] rows."""
+        """Of the consensus of paths [H, B, M, R], from pasts of `known` [B] rows."""
         return deviation(self.calibration, self._history(known), paths.std(2))
 
     def response_time(self) -> int:
-        """Steps within which a held action moves each reading that it can move, delays included."""
-        layout, facts, delay = self.layout, self.facts, max(self.layout.delays)
-        features = np.float32(np.append(facts.centre, 0))[None].repeat(2 * layout.actions, 0)
-        held = np.vstack([np.eye(layout.actions), -np.eye(layout.actions)], dtype=np.float32) * 1.5
-        paths, _ = self.run(
-            self._latents(features), np.array([held] * (delay + _RESPONSE_TIMES[-1]))
-        )
-        up, down = np.split(paths.mean(2), 2, 1)
-        moved = np.maximum.accumulate(abs(up - down).max(1))[delay:]
+        """Steps within which each held action clearly moves some reading, delays included.
+
+        No more than that, since long plans on an unstable plant are hard to search.
+        """
+        count, delay = self.layout.actions, max(self.layout.delays)
+        features = np.array([[*self.facts.centre, 0]] * 2 * count, np.float32)
+        held = np.vstack([np.eye(count), -np.eye(count)], dtype=np.float32) * 1.5
+        plans = np.array([held] * (delay + _RESPONSE_TIMES[-1]))
+        up, down = np.split(consensus(self.run(self._latents(features), plans)[0]), 2, 1)
+        moved = np.maximum.accumulate(abs(up - down).max(2))[delay:]
         enough = np.where(moved[-1] > 0.3, np.minimum(moved[-1] / 2, 1), 0)
         steps = next(x for x in _RESPONSE_TIMES if (moved[x - 1] >= enough).all())
         return steps + -(-delay // _STRIDE) * _STRIDE

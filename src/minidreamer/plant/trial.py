@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from minidreamer.plant.calibration import consensus
 from minidreamer.plant.model import Plant
 from minidreamer.plant.record import Array, Past, Record, Rows
 
@@ -48,7 +49,7 @@ class Trial:
             self.guess, self._std = (guess - mean) / unit, lambda: std() / unit
         else:
             paths, _ = plant.run(plant.start(self.past), self.actions)
-            self.guess, self._std = paths.mean(2), lambda: plant.std(paths, self.past.known)
+            self.guess, self._std = consensus(paths), lambda: plant.std(paths, self.past.known)
             self.spread = paths.std(2)
 
     @cached_property

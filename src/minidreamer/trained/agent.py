@@ -177,9 +177,9 @@ class Agent:
     def _start(self, rng: np.random.Generator) -> tuple[Floats, Floats]:
         """An episode's first step, or for a plant any logged moment, with what led to it."""
         if record := self.stored_steps():
-            rows = self.model.history if isinstance(self.learned, Plant) else 1
-            moments = np.flatnonzero(record.remaining if rows > 1 else record.age == 0)
-            start = max((at := rng.choice(moments)) + 1 - rows, at - record.age[at])
+            anywhere = isinstance(self.learned, Plant)
+            at = rng.choice(np.flatnonzero(record.remaining if anywhere else record.age == 0))
+            start = at - min(record.age[at], self.model.history - 1)
             return record.readings[start : at + 1], record.actions[start:at]
         if self.config.env.rig or not self.config.data.simulator:
             raise UserError(

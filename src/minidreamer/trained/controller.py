@@ -79,6 +79,8 @@ class Controller:
 
     def __call__(self, observation: Any, mask: Any = None) -> Any:
         """The action to take. It is assumed that the last one was taken."""
+        if mask is not None and not self.takes_mask:
+            raise UserError("This agent was trained with no action mask, so it cannot heed one.")
         interface = self._interface
         if not self._repeats_left or interface.forbids(self._command, observation, mask):
             readings = interface.observations.encode_finite(observation, mask)[None]

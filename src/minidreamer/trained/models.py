@@ -9,7 +9,7 @@ import numpy as np
 from minidreamer.agent.foresight import Foresight
 from minidreamer.envs.spaces import Floats
 from minidreamer.plant import Plant, Record
-from minidreamer.plant.calibration import calibrate, deviation
+from minidreamer.plant.calibration import calibrate, consensus, deviation
 from minidreamer.plant.record import Past
 
 _CALIBRATING_RUNS, _CALIBRATING_STEPS, _CONTEXT = 96, 128, 8
@@ -82,7 +82,7 @@ class PlantModel:
         paths, ends = self._run(belief.latent, plans)
         known = np.full(plans.shape[1], len(belief.readings))
         nothing = np.zeros(plans.shape[:2], np.float32)
-        readings = paths.mean(2) * unit + mean
+        readings = consensus(paths) * unit + mean
         return Forecast(
             readings, nothing, nothing + 1, ends, lambda: plant.std(paths, known) * unit
         )
@@ -113,7 +113,7 @@ class AgentModel:
         if not (record := self._stored()):
             return None
         unit = np.where((std := record.readings.std(0)) > 0, std, 1)
-        return np.array([np.full_like(unit, -1e30), np.full_like(unit, 1e30), unit])
+        return np.array([np.full_like(unit, -1e20), np.full_like(unit, 1e20), unit])
 
     def observe(self, readings: Floats, actions: Floats, since: Belief | None = None) -> Belief:
         first = np.zeros((len(readings), 1), np.float32)
