@@ -201,6 +201,8 @@ def _build(code):
 
 runtime = SimpleNamespace(
     getDeviceCount=lambda: 1,
+    driverGetVersion=lambda: 13000,
+    runtimeGetVersion=lambda: 13000,
     deviceSynchronize=deviceSynchronize,
     memcpyAsync=memcpyAsync,
     memcpyHostToDevice=1,

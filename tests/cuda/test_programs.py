@@ -193,9 +193,19 @@ def test_without_cupy_the_message_gives_the_fix(monkeypatch):
         jit(abs, "cuda")
 
 
-def test_without_a_device_the_message_gives_the_fix(monkeypatch):
+@pytest.mark.parametrize(
+    ("driver", "message"),
+    [
+        (0, "no NVIDIA driver"),
+        (11080, "for CUDA 11.*Update the driver, or"),
+        (12040, r"for CUDA 12.*pip install 'cupy-cuda12x\[ctk\]'"),
+        (13010, "NoDevice.*nvidia-smi"),
+    ],
+)
+def test_without_a_device_the_message_gives_the_fix(monkeypatch, driver, message):
+    monkeypatch.setattr(fake_cupy.runtime, "driverGetVersion", lambda: driver)
     monkeypatch.setattr(fake_cupy.runtime, "getDeviceCount", failing(RuntimeError("NoDevice")))
-    with pytest.raises(DeviceError, match=r"NoDevice.*nvidia-smi.*--device cpu"):
+    with pytest.raises(DeviceError, match=f"{message}.*--device cpu"):
         jit(abs, "cuda")
 
 

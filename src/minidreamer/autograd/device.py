@@ -26,11 +26,23 @@ def load_cupy() -> Any:
     try:
         cupy.cuda.runtime.getDeviceCount()  # raises if there is none
     except RuntimeError as error:
-        raise DeviceError(
-            f"CuPy finds no GPU ({error}). Check that `nvidia-smi` lists one, with a driver for "
-            "the CUDA version of your CuPy, or use --device cpu."
-        ) from error
+        raise DeviceError(f"{_why_no_gpu(cupy, error)}, or use --device cpu.") from error
     return cupy
+
+
+def _why_no_gpu(cupy: Any, error: RuntimeError) -> str:
+    """CUDA gives one error for a driver that is missing and for one that is old."""
+    driver = cupy.cuda.runtime.driverGetVersion() // 1000
+    needed = cupy.cuda.runtime.runtimeGetVersion() // 1000
+    if not driver:
+        return "This machine has no NVIDIA driver. Install one"
+    if driver >= needed:
+        return f"CuPy finds no GPU ({error}). Check `nvidia-smi` and CUDA_VISIBLE_DEVICES"
+    cause = f"The NVIDIA driver is for CUDA {driver}, and CuPy needs {needed}. Update the driver"
+    if driver < 12:
+        return cause
+    swap = f"pip uninstall cupy-cuda{needed}x && pip install 'cupy-cuda{driver}x[ctk]'"
+    return f"{cause}, run `{swap}`"
 
 
 def require_known(device: str) -> None:
