@@ -114,6 +114,9 @@ class Update(nn.Module):
 
         # 4. The actor learns to raise the returns of its dreams, and to keep some entropy.
         actor_loss, entropy = behavior.actor_loss(dream, verdict)
+        if behavior.cloning:  # With no new steps to correct the model, it keeps near the log.
+            losses["cloning"] = behavior.straying(steps, real, noise)
+            actor_loss += behavior.cloning * losses["cloning"]
 
         # 5. The critic's loss may reach into the world model. The actor's trains the actor alone.
         own = world.parameters()

@@ -242,6 +242,7 @@ def _actor_critic(
         bonuses=_shares(world, settings.curiosity),
         entropy_weight=Variable(settings.entropy_weight),
         target_std=settings.target_std,
+        cloning=settings.cloning,
     )
 
 

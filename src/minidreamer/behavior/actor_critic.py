@@ -10,6 +10,7 @@ from minidreamer.behavior.actor import Actor, Choice
 from minidreamer.behavior.critics import Critic, Verdict
 from minidreamer.behavior.dream import Dream
 from minidreamer.behavior.returns import running_product
+from minidreamer.common.spec import Steps
 from minidreamer.world import WorldModel
 
 ENTROPY_RATE = 2e-3  # the most that the entropy weight's logarithm moves in an update
@@ -38,6 +39,7 @@ class ActorCritic(nn.Module):
     bonuses: dict[str, float]  # the share that it is paid of each of the world's
     entropy_weight: Variable
     target_std: float
+    cloning: float  # the weight of `straying`
 
     def dream(self, world: WorldModel, starts: Tensor, noise: Noise) -> Dream:
         """The actor at work in the model, from latents [N, L]."""
@@ -68,6 +70,11 @@ class ActorCritic(nn.Module):
             target = self.actor.entropy_at(self.target_std, dream.latents[:judged])
             self._adapt_entropy_weight(target - entropy)
         return loss, entropy
+
+    def straying(self, steps: Steps[Tensor], latents: Tensor, noise: Noise) -> Tensor:
+        """The mean squared distance of its actions from those taken in real steps [T, B, ...]."""
+        misses = self.actor.sample(latents[:-1], noise).centre - steps.action[1:]
+        return (misses.square().mean(-1) * (1 - steps.first[1:])).mean()
 
     def _adapt_entropy_weight(self, shortfall: Tensor) -> None:
         spec = self.actor.spec

@@ -294,6 +294,8 @@ class ActorAndCritic(Section):
     """Weight of the actor's entropy, or its first value if `target_std` is set."""
     target_std: float = Field(0.15, ge=0, lt=1)
     """The entropy weight adapts to keep this much noise in each action; 0 holds it fixed."""
+    cloning: float = Field(0.0, ge=0)
+    """Weight of the actor's squared distance from the stored actions. It follows a log's noise."""
     value: Literal["action", "state"] = "action"
     """Two action-value critics held to real steps, or DreamerV3's state-value critic."""
     critic: tuple[Width, ...] = Field((192, 192), max_length=DEEPEST)

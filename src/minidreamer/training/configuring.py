@@ -29,7 +29,9 @@ from minidreamer.envs.origin import Origin
 from minidreamer.envs.trust import is_trusted
 from minidreamer.envs.vector import Vector
 from minidreamer.training import own_parts
+from minidreamer.training.cloning import cloning_for
 from minidreamer.training.fitting import for_plant
+from minidreamer.training.logged import SAMPLED_EPISODES, read_for
 from minidreamer.training.migrations import current_settings
 from minidreamer.training.opening import interface_for
 from minidreamer.training.run import Run
@@ -102,6 +104,9 @@ def configure(
             interface = interface_for(resolved, origin)
             if isinstance(origin.sole, Vector):
                 over.append(_for_vector(resolved, origin.sole))
+            if resolved.behavior.actor_critic and not resolved.data.simulator:
+                sample = read_for(resolved, origin, SAMPLED_EPISODES)
+                over.insert(0, {"behavior": {"cloning": cloning_for(sample, interface)}})
     is_default, spec = not base, interface.spec
     if not base or resolved.world.latent == "observed":  # which cannot take images
         choosing = "tabular" if _numbers_its_states(interface) else "discrete"
