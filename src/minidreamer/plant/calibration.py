@@ -13,6 +13,7 @@ from minidreamer.plant.record import Array
 
 EDGES = np.array([0, 1, 2, 4, 8, 16, 32, 64, 128, 256, 512])  # of the bins
 _LEAST_ERRORS = 20  # in a bin
+_SHARE = 0.94  # Members that each saw less err more than they all do, so new rows get about 95%.
 _SENSITIVE = 100  # steps
 
 
@@ -34,7 +35,7 @@ def calibrate(misses: Array, spread: Array, judged: Any, rows: float = np.inf) -
             continue
         errors = misses[start:stop][counted]
         floor = np.quantile(errors, 0.9, 0) + 1e-3 * errors.mean(0) + 1e-12
-        gain = np.quantile(errors / np.hypot(floor, spread[start:stop][counted]), 0.955, 0) / 2
+        gain = np.quantile(errors / np.hypot(floor, spread[start:stop][counted]), _SHARE, 0) / 2
         table.append([floor, gain * (1 + (min(stop, len(misses)) + 30) / rows)])
     return np.array(table[1:], np.float32)
 

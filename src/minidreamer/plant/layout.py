@@ -118,9 +118,8 @@ def dead_time(record: Record, action: int, window: int) -> int:
     gains = np.square(np.linalg.solve(factor, inputs.T @ targets))
     left = np.maximum(np.square(targets).sum(0) - gains.sum(0), 1e-9 * len(inputs))
     evidence = (gains[::-1][: longest + 1] / left * free).max(1)  # χ² with one degree, by delay
-    clear = evidence > max(20, evidence.max() / 20)
-    delay = int(clear.argmax())
-    return delay if delay > 1 else 0
+    delay = int((evidence > max(20, evidence.max() / 20)).argmax())
+    return delay if delay > 1 and evidence.max() > 50 else 0
 
 
 def _tells_all(record: Record, layout: Layout) -> bool:
