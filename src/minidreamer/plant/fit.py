@@ -230,7 +230,7 @@ class Fit:
             steps = min(int(EDGES[-1]), self._block, int(self._record.lengths.max()) - 1)
             *short, whole = plant.histories.tolist()
             full = self._calibration(steps, whole)
-            tables = [self._calibration(min(steps, EDGES[_NEAR_BINS]), rows) for rows in short]
+            tables = [self._calibration(min(steps, int(EDGES[_NEAR_BINS])), rows) for rows in short]
             for table in tables:  # Further on, they are as unsure as they were, or as a full past.
                 wider = (table.prod(1) > full.prod(1))[:, None]
                 table[_NEAR_BINS:] = np.where(wider, table, full)[_NEAR_BINS:]
