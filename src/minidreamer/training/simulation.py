@@ -7,10 +7,11 @@ from functools import cache
 from typing import Any
 
 from minidreamer.agent import Learner
+from minidreamer.compiler.cpu.pool import thread_count
 from minidreamer.envs import Collector, EnvFailure
 from minidreamer.envs.copies import Copies
 from minidreamer.envs.exits import exits_as_failures
-from minidreamer.envs.workers import Cost
+from minidreamer.envs.workers import Cost, Workers
 from minidreamer.trained import Policy
 from minidreamer.training.checkpoint import Arrays, Checkpoint
 from minidreamer.training.evaluation import Outcome, Player, RandomPolicy, play, summarise
@@ -36,6 +37,8 @@ class Simulation(AgentSource):
         self.copies, self._cost, self._settings = copies, cost, config.training
         share = config.training.random_share
         self._explorer = Explorer(trainer.learner, interface, copies.count, share, trainer.rng)
+        busy = len(copies.spares) * cost.busy / (cost.wall or 1)
+        self._fills_cores = isinstance(copies, Workers) and busy > thread_count() - 0.5
         self._lanes = Lanes(copies.count)
         self._policies = self._policies_of(trainer.learner)
         self._unlearned = 0.0  # agent steps that no update has been made for
@@ -59,8 +62,11 @@ class Simulation(AgentSource):
             self._step(int(due), at_random=trainer.agent_steps < settings.random_steps)
 
     def _step(self, updates: int, at_random: bool) -> None:
-        """Workers step during all of the updates, and copies in this process during the last."""
+        """Workers that wait step during all the updates, and local copies during the last."""
         trainer, collector = self.trainer, self._collector
+        while updates and self._fills_cores:  # Threads that share a core hold each other up.
+            trainer.update()
+            updates -= 1
         collector.begin(self._explorer.action)
         for _ in range(updates - 1):
             trainer.update()
