@@ -36,6 +36,18 @@ class Unsqueezed(Absolute):
         return self.linear(latents)
 
 
+class Broadcast(Absolute):
+    """Its loss compares every step's guess with the rewards of all sequences."""
+
+    def loss(self, latents, reward, first):
+        return abs(self.linear(latents) - reward[:, None])
+
+
+class Obedient(Planner):
+    def __call__(self, ahead, latents, noise):
+        return ahead.propose(latents, noise)
+
+
 class LastReading(Bonus):
     """Where the latent is observed, its last entry is the last reading's standard score."""
 

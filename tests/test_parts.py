@@ -2,10 +2,12 @@
 
 import shutil
 import sys
+import tomllib
 from pathlib import Path
 
 import numpy as np
 import pytest
+import tomli_w
 
 import minidreamer
 import plugins
@@ -83,6 +85,34 @@ def test_a_part_that_an_image_calls_for_takes_its_settings():
 def test_a_part_that_does_not_fit_is_refused_before_training(settings, message):
     with pytest.raises(UserError, match=message):
         learner_with(settings)
+
+
+def test_a_loss_of_the_wrong_shape_is_refused_and_not_averaged():
+    learner, steps = (
+        learner_with({"world.reward": plugins.Broadcast}),
+        random_steps(Spec(3, 1), 3, 2),
+    )
+    with pytest.raises(UserError, match=r"loss/reward .* \(3, 2\), not \(3, 2, 2\)"):
+        learner.update_program(Batch(steps, np.zeros((2, learner.latent_size))))
+
+
+def test_a_planner_that_needs_the_actor_is_told_when_there_is_none():
+    planner = {"horizon": 1, "method": plugins.Obedient}
+    config = resolve({"behavior": {"actor_critic": False, "planner": planner}})
+    with pytest.raises(UserError, match="asks for the actor"):
+        Learner(Spec(3, 1), config.world, config.behavior).actor(1)
+
+
+def test_an_infinite_argument_of_a_part_is_stored():
+    config = resolve({"behavior": {"bonus": plugins.LastReading, "bonus_args": {"weight": np.inf}}})
+    assert resolve(tomllib.loads(tomli_w.dumps(config.table()))) == config
+
+
+def test_a_sweep_refuses_a_part_of_the_script_before_it_writes(tmp_path):
+    grid = {"behavior.bonus": ["none", "__main__:Mine"]}
+    with pytest.raises(UserError, match="cannot import __main__:Mine"):
+        minidreamer.sweep("Pendulum-v1", seeds=1, out=tmp_path / "sweep", grid=grid, steps=1)
+    assert not (tmp_path / "sweep").exists()
 
 
 def test_own_encoders_and_an_own_head_are_trained():

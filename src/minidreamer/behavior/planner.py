@@ -10,6 +10,7 @@ from minidreamer import nn
 from minidreamer.autograd import Noise, Tensor, concat, full, stack, where
 from minidreamer.behavior.actor_critic import ActorCritic
 from minidreamer.behavior.returns import mixed_return
+from minidreamer.common.errors import UserError
 from minidreamer.common.spec import Spec
 from minidreamer.nn.distributions import race
 from minidreamer.world import WorldModel
@@ -33,7 +34,8 @@ class Lookahead:
 
     def propose(self, latents: Tensor, noise: Noise) -> Tensor:
         """Actions [M, A] of the averaged actor, or while exploring of the one that is learning."""
-        assert self.behavior
+        if not self.behavior:
+            raise UserError("This planner asks for the actor. Set behavior.actor_critic=true.")
         return self.behavior.actor.sample(latents, noise, averaged=not self.explores).action
 
     def try_out(

@@ -135,6 +135,4 @@ class Config(Section):
         for key, _ in self.unused():
             *path, name = key.split(".")
             reduce(getitem, path, table).pop(name, None)
-        # JSON would write an infinite argument as null.
-        table["env"]["args"] = self.env.args
         return table

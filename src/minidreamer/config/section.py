@@ -59,6 +59,7 @@ class Section(BaseModel):
         frozen=True,
         use_attribute_docstrings=True,
         allow_inf_nan=False,
+        ser_json_inf_nan="constants",  # An argument of the user's own class may be infinite.
         defer_build=True,  # A part is never validated alone.
     )
     needs: ClassVar[Needs] = ()

@@ -46,9 +46,8 @@ def sweep(
     folder, runs = Run(Path(out)), lay_out(Path(out), grid or {}, seeds, configure_point)
     if folder.config_path.exists():
         raise UserError(f"{out} holds a run, not a sweep. Choose another --out.")
-    name = next(iter(runs.values())).env.id
-    if "<" in name or name.startswith("__main__:"):
-        raise UserError(f"Other processes cannot import {name}. Move it into a module of its own.")
+    for config in runs.values():
+        _require_importable(config)
     with ExitStack() as stack:
         missing = {path: each for path, each in runs.items() if not is_finished(Run(path), each)}
         say(f"{len(missing)} of {len(runs)} runs are to do in {out}.")
@@ -68,6 +67,14 @@ def sweep(
         stack.enter_context(folder.writing())
         _finish_all(missing, attempt, workers)
     return list(runs)
+
+
+def _require_importable(config: Config) -> None:
+    for name in (config.env.id, *(part for part, _ in config.own_parts)):
+        if "<" in name or name.startswith("__main__:"):
+            raise UserError(
+                f"Other processes cannot import {name}. Move it into a module of its own."
+            )
 
 
 def _finish_all(

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from minidreamer import nn
 from minidreamer.autograd import Noise, Tensor, concat, full, stack
+from minidreamer.common.errors import UserError
 from minidreamer.common.spec import Batch, Spec
 from minidreamer.world.bonuses import Bonus
 from minidreamer.world.heads import RewardHead
@@ -121,7 +122,7 @@ class WorldModel(nn.Module):
         if self.mask:
             terms["mask"] = self.mask.loss(states, steps.readings)
 
-        means = {name: _mean(terms[name], batch) for name in self.weights if name in terms}
+        means = {name: _mean(name, terms[name], batch) for name in self.weights if name in terms}
         weighted = [mean * self.weights[name] for name, mean in means.items()]
         return sum(weighted[1:], weighted[0]), latents, means
 
@@ -132,5 +133,9 @@ class WorldModel(nn.Module):
         return nn.Bernoulli(self.survival(self.rssm.relevant(latents))[..., 0])
 
 
-def _mean(term: Tensor, batch: Batch[Tensor]) -> Tensor:
+def _mean(name: str, term: Tensor, batch: Batch[Tensor]) -> Tensor:
+    if term.shape != (shape := batch.steps.reward.shape):  # It may be of the user's own part.
+        raise UserError(
+            f"loss/{name} must have one number for each step, of shape {shape}, not {term.shape}."
+        )
     return term.mean() if batch.real is None else (term * batch.real).sum() / batch.real.sum()
