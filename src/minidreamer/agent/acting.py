@@ -7,8 +7,8 @@ import numpy as np
 
 from minidreamer.agent import arrays
 from minidreamer.agent.algorithm import Chooser, Networks
-from minidreamer.agent.arrays import Array
 from minidreamer.autograd import Generator, Tensor, Variable
+from minidreamer.common.spec import Floats
 from minidreamer.compiler import Program, jit
 
 
@@ -38,13 +38,13 @@ class Acting:
         self._program = functools.partial(jit(step, device).program, *map(np.empty, shapes))
         self.program = self._program(True)
 
-    def __call__(self, readings: Array, previous: Array, first: Array) -> tuple[Array, Array]:
+    def __call__(self, readings: Floats, previous: Floats, first: Floats) -> tuple[Floats, Floats]:
         """Readings [N, R], last action [N, A] and first [N] -> action [N, A], latent [N, L]."""
         program = self.program
         program.run((readings, previous, first))
         return program.output(0), program.output(1)
 
-    def watch(self, readings: Array, previous: Array, first: Array) -> Array:
+    def watch(self, readings: Floats, previous: Floats, first: Floats) -> Floats:
         """As a call, when the action is chosen elsewhere: it spares the planner's time."""
         self._watching.run((readings, previous, first))
         return self._watching.output(0)
@@ -56,8 +56,8 @@ class Acting:
     def reseed(self, seed: int) -> None:
         self._generator.reseed(seed)
 
-    def state(self) -> dict[str, Array]:
+    def state(self) -> dict[str, Floats]:
         return arrays.save(self._variables)
 
-    def load(self, state: Mapping[str, Array]) -> None:
+    def load(self, state: Mapping[str, Floats]) -> None:
         arrays.load(self._variables, state)

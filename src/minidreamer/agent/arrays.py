@@ -2,19 +2,15 @@
 
 from collections.abc import Mapping
 
-import numpy as np
-from numpy.typing import NDArray
-
 from minidreamer.autograd import Variable
+from minidreamer.common.spec import Floats
 
-type Array = NDArray[np.float32]
 
-
-def save(variables: Mapping[str, Variable]) -> dict[str, Array]:
+def save(variables: Mapping[str, Variable]) -> dict[str, Floats]:
     return {name: variable.numpy() for name, variable in variables.items()}
 
 
-def load(variables: Mapping[str, Variable], arrays: Mapping[str, Array]) -> None:
+def load(variables: Mapping[str, Variable], arrays: Mapping[str, Floats]) -> None:
     """Copy in place, and only if all of them fit."""
     for name, variable in variables.items():
         if name not in arrays:

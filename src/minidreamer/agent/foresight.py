@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from minidreamer.agent.algorithm import Chooser, Networks
-from minidreamer.agent.arrays import Array
 from minidreamer.autograd import Generator, Noise, Tensor, full
+from minidreamer.common.spec import Floats
 from minidreamer.compiler import jit
 
 _ROWS = (1, 16, 64, 256)  # Batches are padded to these, or cut, so that few programs are compiled.
@@ -18,9 +18,9 @@ _MOST_DECODED = 64  # since an image is large
 class Future(NamedTuple):
     """What follows each of H actions."""
 
-    latents: Array  # [H, B, L]
-    rewards: Array  # [H, B], as dreams and plans are paid, but for bonuses
-    continues: Array  # [H, B], the chance that the episode goes on
+    latents: Floats  # [H, B, L]
+    rewards: Floats  # [H, B], as dreams and plans are paid, but for bonuses
+    continues: Floats  # [H, B], the chance that the episode goes on
 
 
 class Foresight:
@@ -31,7 +31,7 @@ class Foresight:
         self._generator = generator = Generator(0)
         self.members = world.rssm.members  # priors
 
-        def each(function: Callable[..., Tensor], most: int = _ROWS[-1]) -> Callable[..., Array]:
+        def each(function: Callable[..., Tensor], most: int = _ROWS[-1]) -> Callable[..., Floats]:
             by_rows = _by_rows(lambda *rows: [function(*rows)], device, most)
             return lambda *arrays: by_rows(*arrays)[0]
 
@@ -50,8 +50,8 @@ class Foresight:
             self._values = each(lambda latents: behavior.critic.value(latents, behavior.actor))
 
     def observe(
-        self, readings: Array, actions: Array, first: Array, latents: Array | None = None
-    ) -> Array:
+        self, readings: Floats, actions: Floats, first: Floats, latents: Floats | None = None
+    ) -> Floats:
         """Real steps [T, B, ...] -> their likeliest latents [T, B, L], going on from `latents`."""
         if latents is None:
             latents = np.zeros((first.shape[1], self._world.latent_size), np.float32)
@@ -60,12 +60,12 @@ class Foresight:
 
     def imagine(
         self,
-        latents: Array,
-        actions: Iterable[Array],
+        latents: Floats,
+        actions: Iterable[Floats],
         seed: int | None = None,
         *,
         apart: bool = False,
-        drift: Array | None = None,
+        drift: Floats | None = None,
     ) -> Future:
         """From latents [B, L] under actions [H, B, A]: the likeliest path, by all priors together.
 
@@ -82,7 +82,7 @@ class Foresight:
             steps.append((latents, *outcome))
         return Future(*map(np.stack, zip(*steps, strict=True)))
 
-    def dream(self, latents: Array, steps: int) -> Future:
+    def dream(self, latents: Floats, steps: int) -> Future:
         """From latents [B, L], with the policy acting on what it imagines."""
         futures = []
         for _ in range(steps):
@@ -90,7 +90,7 @@ class Foresight:
             latents = futures[-1].latents[0]
         return Future(*map(np.concatenate, zip(*futures, strict=True)))
 
-    def predict(self, readings: Array, actions: Array) -> Future:
+    def predict(self, readings: Floats, actions: Floats) -> Future:
         """See readings [n + 1, B, R] as an episode's first, under actions [n + H, B, A]."""
         past, future = np.split(actions, [len(readings) - 1])
         first = np.zeros(readings.shape[:2], np.float32)
@@ -98,13 +98,13 @@ class Foresight:
         seen = self.observe(readings, np.pad(past, [(1, 0), (0, 0), (0, 0)]), first)
         return self.imagine(seen[-1], future)
 
-    def spread(self, latents: Array, actions: Array, samples: int = 32) -> Array:
+    def spread(self, latents: Floats, actions: Floats, samples: int = 32) -> Floats:
         """The standard deviation [H, B, R] of the readings, over paths sampled from all priors."""
         paths = self.imagine(latents.repeat(samples, 0), actions.repeat(samples, 1), seed=0)
         by_start = paths.latents.reshape(len(actions), len(latents), samples, -1)
         return np.stack([self.decode(step).std(1, ddof=1) for step in by_start])
 
-    def values(self, latents: Array) -> Array | None:
+    def values(self, latents: Floats) -> Floats | None:
         """[..., L] -> [...], if the agent has a critic."""
         return self._values(latents) if self._values else None
 
@@ -125,16 +125,16 @@ class _Silence(Noise):
 
 def _by_rows(
     function: Callable[..., list[Tensor]], device: str, most: int = _ROWS[-1], multiple: int = 1
-) -> Callable[..., list[Array]]:
+) -> Callable[..., list[Floats]]:
     """Compile a function of rows, the first of them latents [N, L], for any leading axes."""
     program = functools.cache(lambda *shapes: jit(function, device).program(*map(np.empty, shapes)))
 
-    def run(*parts: Array) -> list[Array]:
+    def run(*parts: Floats) -> list[Floats]:
         compiled = program(*[part.shape for part in parts])
         compiled.run(parts)
         return [compiled.output(number) for number in range(len(compiled.plan.outputs))]
 
-    def call(*arrays: Array) -> list[Array]:
+    def call(*arrays: Floats) -> list[Floats]:
         leading = arrays[0].shape[:-1]
         rows = [x.reshape(-1, *x.shape[len(leading) :]) for x in arrays]
         count = len(rows[0])

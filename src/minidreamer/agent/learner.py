@@ -1,7 +1,8 @@
 """The agent as the training loop and the diagnostics see it."""
 
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections import UserDict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,10 +10,9 @@ import numpy as np
 from minidreamer.agent import arrays, assembly, ranges
 from minidreamer.agent.acting import Acting
 from minidreamer.agent.algorithm import Update
-from minidreamer.agent.arrays import Array
 from minidreamer.agent.foresight import Foresight
 from minidreamer.autograd import Generator, Tensor, Variable, full, stack
-from minidreamer.common.spec import Batch, Spec, Steps
+from minidreamer.common.spec import Batch, Floats, Spec, Steps
 from minidreamer.compiler import Program, jit
 from minidreamer.config.agent import BehaviorSettings, PlannerSettings, WorldSettings
 
@@ -72,7 +72,7 @@ class Learner:
         )
         return Acting(self.networks, chooser, count, generator, explore, self.device)
 
-    def track(self, steps: Steps[Array], bonus: Array | float = 0.0) -> None:
+    def track(self, steps: Steps[Floats], bonus: Floats | float = 0.0) -> None:
         """Take the range of believed rewards from steps [T, N] or [N], and widen the critics' bins.
 
         Each of the N columns is one stream of steps, in their order.
@@ -85,14 +85,14 @@ class Learner:
             returns = ranges.returns(paid, first, terminal, behavior.critic.discount)
             behavior.critic.make_room(float(returns.min()), float(returns.max()))
 
-    def start_update(self, batch: Batch[Array]) -> Pending:
+    def start_update(self, batch: Batch[Floats]) -> Pending:
         """Begin to learn from a batch. The caller is free until it asks for the result."""
         program = self.update_program(batch)
         extras = [x for x in (batch.real, batch.bonus) if x is not None]
         program.start((*batch.steps, batch.latent, *extras))
         return Pending(program, self._metric_names)
 
-    def update_program(self, batch: Batch[Array]) -> Program:
+    def update_program(self, batch: Batch[Floats]) -> Program:
         """The update, compiled for batches like this one."""
         key = (*batch.steps.reward.shape, batch.real is None, batch.bonus is None)
         if key not in self._programs:
@@ -105,17 +105,17 @@ class Learner:
         self._metric_names = list(metrics)
         return latents, stack(list(metrics.values()))
 
-    def weights(self) -> dict[str, Array]:
+    def weights(self) -> dict[str, Floats]:
         return arrays.save(self.networks.variables())
 
-    def load_weights(self, weights: Mapping[str, Array]) -> None:
+    def load_weights(self, weights: Mapping[str, Floats]) -> None:
         arrays.load(self.networks.variables(), weights)
 
-    def state(self) -> dict[str, Array]:
+    def state(self) -> dict[str, Floats]:
         """The weights, and all else that it takes to go on as if never stopped."""
         return arrays.save(self._variables())
 
-    def load(self, state: Mapping[str, Array]) -> None:
+    def load(self, state: Mapping[str, Floats]) -> None:
         arrays.load(self._variables(), state)
 
     def _variables(self) -> dict[str, Variable]:
@@ -130,27 +130,18 @@ class Pending:
     program: Program
     names: Sequence[str]
 
-    def result(self) -> tuple[Array, Mapping[str, float]]:
+    def result(self) -> tuple[Floats, Mapping[str, float]]:
         """Help it to its end. Returns the steps' new latents [T, B, L] and its metrics."""
         self.program.wait()
         return self.program.output(0), _Metrics(self)
 
 
-class _Metrics(Mapping[str, float]):
+class _Metrics(UserDict[str, float]):
     """Fetched from the device only if read, which must be before the next update starts."""
 
     def __init__(self, update: Pending) -> None:
         self._update = update
 
     @functools.cached_property
-    def _values(self) -> dict[str, float]:
+    def data(self) -> dict[str, float]:  # type: ignore[override]
         return dict(zip(self._update.names, self._update.program.output(1).tolist(), strict=True))
-
-    def __getitem__(self, name: str) -> float:
-        return self._values[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._update.names)
-
-    def __len__(self) -> int:
-        return len(self._update.names)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from minidreamer.agent.arrays import Array
+from minidreamer.common.spec import Floats
 
 TRACKED = "novelty"  # the bonus that the replay counts, so that its returns are known
 ANY = (-1e38, 1e38)
@@ -11,7 +11,7 @@ ANY = (-1e38, 1e38)
 _WITNESSES = {2: 10.0, 12: 1e4}
 
 
-def believed(rewards: Array) -> tuple[float, float]:
+def believed(rewards: Floats) -> tuple[float, float]:
     """The least and greatest reward that is not a glitch."""
     rewards = np.sort(rewards, None)
     low, high = ANY
@@ -24,7 +24,7 @@ def believed(rewards: Array) -> tuple[float, float]:
     return low, high
 
 
-def returns(rewards: Array, first: Array, terminal: Array, discount: float) -> Array:
+def returns(rewards: Floats, first: Floats, terminal: Floats, discount: float) -> Floats:
     """The discounted sums of steps [T, N] from each step on, as far as they go.
 
     Values look past a time limit, so the sums run on across one too.

@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from minidreamer.agent.arrays import Array
-from minidreamer.common.spec import BRIGHTEST, Spec
+from minidreamer.common.spec import BRIGHTEST, Floats, Spec
 
 
-def misses(spec: Spec, guess: Array, truth: Array, power: int = 1) -> Array:
+def misses(spec: Spec, guess: Floats, truth: Floats, power: int = 1) -> Floats:
     """Readings [..., R] -> |guess − truth| to that power, in columns [..., C].
 
     Each number has a column, in its own units. An image has the last: the mean over its pixels,

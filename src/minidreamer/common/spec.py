@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
+
+type Floats = NDArray[np.float32]
 
 BRIGHTEST = 255  # of a pixel
 

@@ -108,7 +108,6 @@ class MLP(Module):
         ]
         if outputs is not None:
             self.layers.append(Linear(sizes[-1], outputs, rng, gain))
-        self.outputs = outputs or sizes[-1]
 
     def __call__(self, x: Tensor) -> Tensor:
         rows = x.reshape(-1, x.shape[-1])

@@ -5,9 +5,9 @@ import zlib
 import numpy as np
 from numpy.typing import NDArray
 
+from minidreamer.common.spec import Floats
 from minidreamer.config import ReplaySettings
 
-type Floats = NDArray[np.float32]
 type Sights = NDArray[np.int32]
 
 MEMORY = 128  # steps, after which an observation is new to its episode again

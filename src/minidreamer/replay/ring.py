@@ -6,11 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from minidreamer.common.errors import UserError
-from minidreamer.common.spec import Batch, Spec, Steps
+from minidreamer.common.spec import Batch, Floats, Spec, Steps
 from minidreamer.config import ReplaySettings
 from minidreamer.replay.novelty import MEMORY, Novelty
 
-type Floats = NDArray[np.float32]
 type Integers = NDArray[np.int64]
 
 MOST_DRAWS = 1000  # in search of steps that are not held out
