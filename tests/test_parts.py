@@ -15,6 +15,7 @@ from minidreamer import UserError, api
 from minidreamer.agent import Learner
 from minidreamer.autograd import Tensor
 from minidreamer.bench import random_steps
+from minidreamer.cli import main
 from minidreamer.common.spec import Batch, Spec, Steps
 from minidreamer.config import flatten, nest, read_preset, resolve
 from tasks import Echo
@@ -205,6 +206,12 @@ def test_the_example_resumes_exports_and_is_run_only_if_trusted(tmp_path, monkey
         with pytest.raises(UserError, match="import and call own_part:Surprise from"):
             use()
     assert "own_part" not in sys.modules
+    check = ["check", "Pendulum-v1", "--config", str(whole / "config.toml")]
+    with pytest.raises(SystemExit, match="1"):
+        main(check)
+    monkeypatch.setattr("minidreamer.training.check.check", lambda config, origin: ())
+    with pytest.raises(SystemExit, match="0"):
+        main([*check, "--trust"])
     pytest.importorskip("onnxruntime")
     model = minidreamer.export(whole, "policy.onnx", trust=True)
     assert_parity(minidreamer.load(whole, trust=True), model)

@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import pickle
+import shlex
 import shutil
 import signal
 import subprocess
@@ -317,3 +318,12 @@ def test_an_empty_dist_info_folder_is_passed_over(tmp_path, monkeypatch):
     assert versions["numpy"] == np.__version__
     with pytest.raises(UserError, match="Unknown environment"):
         train(tmp_path / "other", "Nothing-v0")
+
+
+def test_a_command_that_a_message_offers_can_be_pasted(tmp_path):
+    (run := tmp_path / "my run; $HOME").mkdir()
+    (run / "config.toml").touch()
+    with pytest.raises(UserError) as refusal:
+        minidreamer.train("Pendulum-v1", out=run)
+    command = str(refusal.value).partition("go on with: ")[2]
+    assert shlex.split(command) == ["minidreamer", "resume", run.as_posix()]

@@ -102,6 +102,7 @@ def sweep(
     seed: Annotated[int | None, Option(metavar="S", help="The first seed.")] = None,
     device: Device = None,
     data: Data = None,
+    trust: Trust = False,
 ) -> None:
     """Train seeds and grids of settings side by side."""
     arguments = _parsed(locals())
@@ -121,6 +122,7 @@ def check(
     settings: Settings = None,
     env_args: EnvArgs = None,
     rig: Rig = False,
+    trust: Trust = False,
 ) -> None:
     """Show how an environment will be used, and what a run will need."""
     arguments = _parsed(locals())

@@ -83,7 +83,7 @@ class Loop:
         self._logs = Logs(self._run.metrics_path, self._log_size, self._steps)
         self._logged = (self._steps, self._seconds)
         self._started = time.monotonic() - self._seconds
-        resume = f"Go on with: minidreamer resume {self._run.path}"
+        resume = f"Go on with: {self._run.resume_command}"
         with closing(self._logs), Display() as display:
             if not self._run.checkpoint_path("latest").exists():
                 self._save(exact=False)

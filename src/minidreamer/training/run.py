@@ -4,6 +4,7 @@ import itertools
 import json
 import platform
 import re
+import shlex
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -56,6 +57,7 @@ class Run:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.name = f"pretrained:{path.name}" if path.parent == _PRETRAINED else str(path)
+        self.resume_command = f"minidreamer resume {shlex.quote(path.as_posix())}"
         self.config_path = path / "config.toml"
         self.metrics_path = path / "metrics.jsonl"
         self.replay_path = path / "replay"
@@ -124,7 +126,7 @@ class Run:
         if self.config_path.exists():
             raise UserError(
                 f"{self.path} already holds a run. "
-                f"Choose another --out, or go on with: minidreamer resume {self.path}"
+                f"Choose another --out, or go on with: {self.resume_command}"
             )
         files.require_empty(self.path, but=[LOCK])
 
@@ -152,7 +154,7 @@ class Run:
         except OSError as error:
             message = f"Cannot write to {self.path}: {error.strerror or error}."
             if self.checkpoint_path("latest").exists():
-                message += f" The last checkpoint is whole: minidreamer resume {self.path}"
+                message += f" The last checkpoint is whole: {self.resume_command}"
             raise UserError(message) from error
 
     def config(self) -> Config:
@@ -197,7 +199,8 @@ class Run:
         if self.has_begun and not (path := self.checkpoint_path("latest")).exists():
             raise UserError(
                 f"{path} is missing, so the run cannot go on. Restore it from a copy, or train "
-                f"anew with: minidreamer train TARGET --config {self.config_path}"
+                "anew with: minidreamer train TARGET "
+                f"--config {shlex.quote(self.config_path.as_posix())}"
             )
 
     def is_finished(self, config: Config, facts: dict[str, Any]) -> bool:
