@@ -88,13 +88,7 @@ class Interface:
             readings, actions, *groups = anatomy
             anatomy = Anatomy(Reflection(*readings), Reflection(*actions), *groups)
         treatments = [x if isinstance(x, str) else Contrast(*x) for x in stored.get("images", ())]
-        choices: Any = (
-            stored["readings"],
-            stored["image_size"],
-            anatomy,
-            treatments,
-            stored["masked"],
-        )
+        choices = stored["readings"], stored["image_size"], anatomy, treatments, stored["masked"]
         return cls(observation, action, *choices)
 
     def to_json(self) -> dict[str, Any]:

@@ -78,18 +78,10 @@ class Vector(gymnasium.Env[Any, Any]):
             lasts = deepcopy(lasts)  # The reset may write to the same arrays.
             fresh = self._split(*self.vector.reset(options={"reset_mask": ended}))
             self._latest = [(fresh if end else lasts)[i] for i, end in enumerate(ended)]
+        begun = [x if restart else None for x, restart in zip(self._latest, restarts, strict=True)]
         results = [
-            Result(
-                last.observation,
-                last.info,
-                paid,
-                terminated,
-                truncated,
-                latest if restart else None,
-            )
-            for last, paid, terminated, truncated, latest, restart in zip(
-                lasts, *outcomes, self._latest, restarts, strict=True
-            )
+            Result(last.observation, last.info, *rest)
+            for last, *rest in zip(lasts, *outcomes, begun, strict=True)
         ]
         self._latest = [each.restart or each for each in results]
         return results

@@ -80,7 +80,7 @@ def online(
                 **training,
             )
         if run.has_begun:
-            interface = Interface.from_json(run.read("latest", resolved).facts["interface"])
+            interface = Interface.from_json(run.latest_facts(resolved)["interface"])
         else:
             interface = Interface.fitted(plant, (), resolved.env, masked)
             interface = inherited_interface(resolved, interface)

@@ -63,9 +63,7 @@ def is_finished(run: Run, config: Config) -> bool:
             f"{run.path} was started with {key} = {before!r}, not {now!r}. "
             "Repeat the sweep's own command, or choose another --out."
         )
-    return run.has_begun and run.is_finished(
-        config, run.read("latest", config, lambda key: False).facts
-    )
+    return run.has_begun and run.is_finished(config, run.latest_facts(config))
 
 
 def _label(key: str, value: Any, values: Sequence[Any]) -> str:

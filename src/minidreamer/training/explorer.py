@@ -38,10 +38,8 @@ class Explorer:
 
     def see(self, steps: Steps[Floats], manner: Manner) -> Floats:
         """Take in steps [N, ...] and choose the next actions. Returns the latents [N, L]."""
-        seen, mask = (
-            (steps.readings, steps.action, steps.first),
-            self._interface.mask_in(steps.readings),
-        )
+        seen = steps.readings, steps.action, steps.first
+        mask = self._interface.mask_in(steps.readings)
         if manner is Manner.ACTOR:
             self.action, latent = self.actor(*seen)
             if self._random_share:

@@ -239,6 +239,9 @@ class Run:
             )
         return saved
 
+    def latest_facts(self, config: Config) -> dict[str, Any]:
+        return self.read("latest", config, lambda key: False).facts
+
     def whole_best(self, config: Config) -> Checkpoint | None:
         try:
             return self.read("best", config)

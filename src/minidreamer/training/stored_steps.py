@@ -42,7 +42,7 @@ def newest_columns(run: Run, config: Config, values: int) -> tuple[Arrays, int]:
 
     The others are mirror images.
     """
-    facts = run.read("latest", config, lambda key: False).facts
+    facts = run.latest_facts(config)
     chunks = list[Arrays]()
     with checkpoint.taking_in(run.replay_path):
         if not (spans := facts["replay"].get("chunks")):
@@ -72,9 +72,7 @@ def stored_steps(run: Run, config: Config, values: int = _MOST_VALUES) -> Datase
                 f"{run.name} stored its steps with env.{key} = {value!r}, not {wanted!r}."
             )
     columns, streams = newest_columns(run, stored, values)
-    interface = Interface.from_json(
-        run.read("latest", stored, lambda key: False).facts["interface"]
-    )
+    interface = Interface.from_json(run.latest_facts(stored)["interface"])
     episodes = {
         f"{run.name}, copy {stream}, episode {number}": episode
         for stream in range(streams if columns else 0)

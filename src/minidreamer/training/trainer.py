@@ -132,16 +132,11 @@ class Trainer:
             "rng": self.rng.bit_generator.state,
             "updates": self.updates,
             "streams": self.streams,
+            "tracked": self._tracked,
+            "found": self._found,
+            "rehearsed": (self.rehearsed, self.replay.forgotten),
         }
-        return Checkpoint(
-            groups,
-            facts
-            | {
-                "tracked": self._tracked,
-                "found": self._found,
-                "rehearsed": (self.rehearsed, self.replay.forgotten),
-            },
-        )
+        return Checkpoint(groups, facts)
 
     def load(self, state: Checkpoint) -> None:
         try:
