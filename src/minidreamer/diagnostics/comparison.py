@@ -32,7 +32,8 @@ _METRICS = {
 _INCIDENTAL = {"env.path", "parts_path"} | {
     f"training.{key}" for key in ("seed", "steps", "minutes", "log_seconds", "save_seconds")
 }
-_PRIVATE = ("env.args.", "data.path")  # A figure is passed around, so it shows no value of these.
+# A figure is passed around, so it shows no value of these.
+_PRIVATE = ("env.args.", "data.path", "training.start_from")
 _MOST_BINS = 40
 
 

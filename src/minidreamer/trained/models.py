@@ -12,7 +12,7 @@ from minidreamer.plant import Plant, Record
 from minidreamer.plant.calibration import calibrate, consensus, deviation
 from minidreamer.plant.record import Past
 
-_CALIBRATING_RUNS, _CALIBRATING_STEPS, _CONTEXT = 96, 128, 8
+_CALIBRATING_RUNS, _CALIBRATING_STEPS, _CONTEXT = 128, 128, 8
 _MOST_VALUES = 2**22  # of the readings of those runs
 
 
@@ -142,7 +142,11 @@ class AgentModel:
 
         def std() -> Floats:
             spread = self._spread(starts, plans)
-            return spread if self._table is None else deviation(self._table[None], 0, spread)
+            if self._table is None:
+                return spread
+            # Steps that it may have trained on flatter it, so they narrow the band only halfway.
+            found = deviation(self._table[None], 0, spread)
+            return np.asarray(np.sqrt(found * np.maximum(found, spread)))
 
         return Forecast(self._foresight.decode(latents), rewards, continues, latents[-1], std)
 
@@ -168,7 +172,11 @@ class AgentModel:
         context = min(_CONTEXT, record.reach // 2)
         steps = min(_CALIBRATING_STEPS, record.reach - context)
         count = np.clip(_MOST_VALUES // (steps * record.readings.shape[1]), 8, _CALIBRATING_RUNS)
-        moments = record.moments(context, 1, count)
+        # A good policy mostly rests, and a band that fits its rests is too narrow for its moves.
+        moments = record.moments(context, 1, 20 * count)
+        change = abs(record.readings[moments + 1] - record.readings[moments])
+        lively = np.cumsum((change / (change.mean(0) + 1e-12)).mean(1) + 1e-3)
+        moments = moments[np.searchsorted(lively, (np.arange(count) + 0.5) / count * lively[-1])]
         past, (rows, real) = record.past(moments, context + 1), record.future(moments, steps)
         starts, plans = self._starts(past), record.actions[rows - 1]
         errors = self._forecast(starts, plans).readings - record.readings[rows]
