@@ -187,3 +187,11 @@ def test_an_own_loop_repeats_and_its_folder_is_a_run_that_goes_on(tmp_path):
     narrower = minidreamer.online(spaces.Box(0, 1, (4,)), Doors.action_space, out=one)
     with pytest.raises(UserError, match=r"\(5,\)(?s:.*)\(4,\)"), narrower:
         pass
+
+
+def test_a_part_that_was_given_to_online_needs_no_trust_afterwards(tmp_path):
+    settings = IN_STEP | {"behavior.bonus": "plugins:LastReading", "behavior.bonus_args.weight": 7}
+    box = spaces.Box(-1, 1, (1,))
+    with minidreamer.online(box, box, out=tmp_path, settings=settings) as learner:
+        learner.reset([0])
+    assert minidreamer.load(tmp_path).learner.networks.world.bonuses["own"].weight == 7

@@ -90,6 +90,7 @@ def online(
             if not run.config_path.exists():
                 holding.enter_context(run.writing())
                 run.require_empty()
+                run.adopt(resolved)
             with run.explaining():
                 run.write_config(resolved)
             pilot.begin()
