@@ -104,6 +104,7 @@ def test_left_and_right_limbs_share_their_encoders(kind):
 
 def test_a_body_aware_agent_is_stored_whole(tmp_path):
     settings = {"world.latent": "gaussian", "world.encoder": "limbs", "training.random_steps": 64}
+    settings |= {"training.steps_per_update": 16, "training.eval_episodes": 1, "replay.batch": 4}
     minidreamer.train("Humanoid-v5", steps=128, settings=settings, out=tmp_path)
     agent = minidreamer.resume(tmp_path, steps=160)
     assert agent.interface.spec.anatomy == anatomy_of(made("Humanoid-v5")[1])

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from minidreamer.config import Config
 from minidreamer.diagnostics import video
 from minidreamer.envs.body import Body
 from toys import Cart
@@ -115,6 +116,7 @@ def test_cartpole_is_filmed_with_no_screen_and_no_complaint(tmp_path, monkeypatc
     for name in ("XDG_RUNTIME_DIR", "SDL_VIDEODRIVER", "DISPLAY"):
         monkeypatch.delenv(name, raising=False)
     agent = SimpleNamespace(make_env=lambda **x: gymnasium.make("CartPole-v1", **x))
+    agent.config = Config()
     with video.filming(agent, tmp_path / "a.webp", {}) as env:
         env.reset(seed=0)
     assert Image.open(tmp_path / "a.webp").size == (600, 400)

@@ -16,6 +16,7 @@ from minidreamer.config import EnvSettings, ReplaySettings, preset_names, read_p
 from minidreamer.envs import Interface, make_env
 from minidreamer.envs.contract import interface_of
 from minidreamer.envs.observations import Observations, surveyed
+from minidreamer.envs.origin import Origin
 from minidreamer.envs.spaces import from_json, to_json
 from minidreamer.replay import Replay, step_bytes
 from minidreamer.training import checkpoint
@@ -162,7 +163,7 @@ LOOSE = {
 
 @pytest.mark.parametrize("name", LOOSE)
 def test_an_image_is_scaled_by_what_it_holds(name):
-    interface = interface_of(EnvSettings(image_size=32), LOOSE[name])
+    interface = interface_of(EnvSettings(image_size=32), Origin(LOOSE[name]))
     observations = Interface.from_json(json.loads(json.dumps(interface.to_json()))).observations
     picture, _ = LOOSE[name]().reset(seed=0)
     readings = observations.encode(picture)
@@ -173,7 +174,7 @@ def test_an_image_is_scaled_by_what_it_holds(name):
 
 def test_an_image_that_uses_its_bounds_is_scaled_by_them():
     for make in (Lamp, lamp_between(0.2, 0.7, Box(0, 1, (32, 32)))):
-        assert interface_of(EnvSettings(), make).observations.treatments == ["bounds"]
+        assert interface_of(EnvSettings(), Origin(make)).observations.treatments == ["bounds"]
 
 
 def test_one_wild_frame_moves_no_scale_and_values_past_it_keep_their_order():
@@ -231,9 +232,8 @@ def test_an_image_that_is_not_as_declared_is_refused(tmp_path, make, message):
 )
 def test_a_table_or_a_grid_reaches_the_agent_number_for_number(space, draw):
     rng = np.random.default_rng(0)
-    interface = interface_of(
-        EnvSettings(), lambda: TransformObservation(Lamp(), lambda _: draw(rng), space)
-    )
+    origin = Origin(lambda: TransformObservation(Lamp(), lambda _: draw(rng), space))
+    interface = interface_of(EnvSettings(), origin)
     observations, table = Interface.from_json(interface.to_json()).observations, draw(rng)
     np.testing.assert_array_equal(observations.encode(table), np.float32(table).ravel())
     assert "table of numbers" in observations.notes()[0]
@@ -244,7 +244,7 @@ def test_stacked_colour_frames_keep_their_order_as_channels():
         colour = lamp_between(0, 255, Box(0, 255, (32, 32, 3), "B"), lambda x: np.dstack([x] * 3))
         return FrameStackObservation(colour(), 4)
 
-    observations = interface_of(EnvSettings(image_size=8), make).observations
+    observations = interface_of(EnvSettings(image_size=8), Origin(make)).observations
     stack = np.broadcast_to(np.arange(12).reshape(4, 1, 1, 3), (4, 32, 32, 3))
     readings = observations.encode(stack)
     assert readings.reshape(8, 8, 12)[5, 2].tolist() == [*range(12)]

@@ -39,7 +39,7 @@ jobs:
         with:
           python-version: "3.15"
           activate-environment: true
-      - run: uv pip install --constraint constraints.txt . pytest
+      - run: uv pip install --constraint constraints.txt . pytest pytest-xdist
       - run: python -m pytest tests/test_{compiler,threads,machine,files}.py
       - run: python -m pytest tests/test_sweeps.py -k "not killed_process"
       - name: Train, resume and evaluate

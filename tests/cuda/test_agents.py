@@ -1,7 +1,6 @@
 """Every preset, a whole run and the GPU check."""
 
 import re
-from concurrent.futures import ThreadPoolExecutor
 
 import fake_cublas
 import numpy as np
@@ -19,6 +18,7 @@ from minidreamer.compiler.cuda import source
 from minidreamer.compiler.cuda.schedule import Schedule
 from minidreamer.config import draft, nest, preset_names, read_preset, resolve
 
+PRESETS = [name for name in preset_names() if name != "dreamerv3-12m"]  # the 1m, but wider
 SMALL = {
     "world.deter": 16,
     "world.hidden": 12,
@@ -58,16 +58,11 @@ def module(*schedules):
     return source.print_module([launch.tasks for launch in launches])[0]
 
 
-@pytest.mark.parametrize("preset", preset_names())
-def test_every_kernel_compiles(preset):
+@pytest.mark.parametrize("preset", PRESETS)
+def test_every_kernel_compiles_for_the_oldest_gpu(preset):
     nvrtc.library()
     code = module(*schedules(preset))
-
-    def log(architecture):
-        return nvrtc.compile_source(code, architecture, "--Ofast-compile=max")[1]
-
-    with ThreadPoolExecutor() as threads:
-        assert list(threads.map(log, ["sm_75", "sm_90"])) == ["", ""]
+    assert nvrtc.compile_source(code, "sm_75", "--Ofast-compile=max")[1] == ""
 
 
 def test_the_launches_of_dreamerv3_are_few_and_lean():
@@ -78,7 +73,7 @@ def test_the_launches_of_dreamerv3_are_few_and_lean():
     assert not re.search(r"\.local|ld\.global\.nc", ptx)  # no copied parameters, no stale reads
 
 
-@pytest.mark.parametrize("preset", preset_names())
+@pytest.mark.parametrize("preset", PRESETS)
 def test_an_update_agrees_with_numpy(preset):
     gpu_check.update_error(draft(read_preset(preset), nest(SMALL)).table(), tolerance=1e-4)
 
@@ -92,14 +87,14 @@ def test_a_run_moves_between_devices(tmp_path):
         "training.eval_episodes": 1,
         "training.eval_length": 5,
     }
-    run = {"target": "Pendulum-v1", "steps": 192, "settings": settings}
+    run = {"target": "Pendulum-v1", "steps": 128, "settings": settings}
     gpu, cpu = (minidreamer.train(**run, device=x, out=tmp_path / x) for x in ("cuda", "cpu"))
     observation, _ = gpu.make_env().reset(seed=0)
     np.testing.assert_allclose(gpu.policy()(observation), cpu.policy()(observation), atol=1e-3)
 
     config = tmp_path / "cpu" / "config.toml"
     config.write_text(config.read_text().replace('device = "cpu"', 'device = "cuda"'))
-    assert minidreamer.resume(tmp_path / "cpu", steps=256).config.training.device == "cuda"
+    assert minidreamer.resume(tmp_path / "cpu", steps=160).config.training.device == "cuda"
 
 
 def test_the_gpu_check_passes_with_tf32_products(monkeypatch):

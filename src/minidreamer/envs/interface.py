@@ -87,9 +87,10 @@ class Interface:
         if anatomy := stored.get("anatomy"):
             readings, actions, *groups = anatomy
             anatomy = Anatomy(Reflection(*readings), Reflection(*actions), *groups)
-        treatments = [x if isinstance(x, str) else Contrast(*x) for x in stored.get("images", ())]
-        choices = stored["readings"], stored["image_size"], anatomy, treatments, stored["masked"]
-        return cls(observation, action, *choices)
+        images = stored.get("images", ())
+        treatments = [Contrast(*x) if isinstance(x, list | tuple) else x for x in images]
+        sizes = stored["readings"], stored["image_size"]
+        return cls(observation, action, *sizes, anatomy, treatments, stored["masked"])
 
     def to_json(self) -> dict[str, Any]:
         return {
