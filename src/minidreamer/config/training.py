@@ -19,7 +19,7 @@ class EnvSettings(Section):
     readings: str = "all"
     """Which of the flattened readings go in: `all`, or indices and ranges such as `0:45,50`."""
     pixels: bool = False
-    """Require an image. A MiniGrid task then gives the agent's partial RGB view and no more."""
+    """Require an image. MiniGrid then gives its partial RGB view alone, and MuJoCo its camera's."""
     image_size: int = Field(64, ge=2)
     """Side of the square to which images are resized."""
     count: int = Field(8, ge=1, le=1024)

@@ -93,7 +93,7 @@ def make_env(settings: EnvSettings, factory: EnvFactory | None = None) -> Env:
         if not hasattr(env, name):
             close_quietly(env)
             raise UserError(f"{settings.id} has no {name}. Set it in __init__.")
-    return _with_image(env, settings.id) if settings.pixels else env
+    return _with_image(env, settings) if settings.pixels else env
 
 
 def close_quietly(env: Env) -> None:
@@ -111,17 +111,23 @@ def portable(settings: EnvSettings, factory: EnvFactory | None) -> EnvFactory | 
     return partial(gymnasium.make, spec, disable_env_checker=True)
 
 
-def _with_image(env: Env, name: str) -> Env:
+def _with_image(env: Env, settings: EnvSettings) -> Env:
     if any(is_image(leaf.space) for leaf in leaves(env.observation_space)):
         return env
     if hasattr(env.unwrapped, "get_pov_render"):
         wrappers = import_module("minigrid.wrappers")
         viewed: Env = wrappers.ImgObsWrapper(wrappers.RGBImgPartialObsWrapper(env))
         return viewed
+    if "mujoco" in sys.modules:  # Only MuJoCo tasks pay for these imports.
+        from minidreamer.envs.camera import CameraView
+        from minidreamer.envs.probing import simulator
+
+        if simulator(env):
+            return CameraView(env, settings.image_size)
     env.close()
     raise UserError(
-        f"env.pixels asks for an image, and the observations of {name} hold none. Add one with "
-        "gymnasium.wrappers.AddRenderObservation, or learn without: --set env.pixels=false"
+        f"env.pixels asks for an image, and the observations of {settings.id} hold none. Add one "
+        "with gymnasium.wrappers.AddRenderObservation, or learn without: --set env.pixels=false"
     )
 
 

@@ -28,14 +28,14 @@ class NoGL(UserError):
     """Nothing can be rendered on this machine."""
 
 
-def _open_context(width: int, height: int) -> Any:
+def open_context(width: int, height: int) -> Any:
     """MuJoCo picks its library on import, and fails with no display. So choose one here."""
     module = "mujoco"
     if sys.platform == "linux" and not os.environ.get("MUJOCO_GL"):
         wanted = os.environ.get("PYOPENGL_PLATFORM", "").lower()
         found = [x.lower() for x in ("EGL", "OSMesa") if wanted in x.lower() and find_library(x)]
         module = f"mujoco.{found[0]}" if found else "mujoco" * bool(os.environ.get("DISPLAY"))
-    fix = "Video of a MuJoCo body needs a GL library: apt install libegl1 (or libosmesa6)."
+    fix = "A picture of a MuJoCo body needs a GL library: apt install libegl1 (or libosmesa6)."
     if not module:
         raise NoGL(fix)
     try:
@@ -73,7 +73,7 @@ class _Stage:
     """
 
     def __init__(self, model: Any, width: int, height: int) -> None:
-        self._gl = _open_context(width, height)
+        self._gl = open_context(width, height)
         self._model = model = copy.copy(model)
         self._data = mujoco.MjData(model)
         mujoco.mj_kinematics(model, self._data)
