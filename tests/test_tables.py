@@ -233,3 +233,8 @@ def test_minari_data_that_cannot_be_read_gets_a_short_message(
     (tmp_path / "metadata.json").write_text(json.dumps(metadata | {"minari_version": "0.5.3"}))
     with pytest.raises(UserError, match=message):
         read_episodes(tmp_path)
+
+
+def test_with_no_columns_named_the_message_lists_the_header_and_not_decimal_commas(tmp_path):
+    with pytest.raises(UserError, match="Its columns are 't', 'h1', 'h2', 'pump'"):
+        read(tmp_path, ["Trial 3", *lines(";", german, "{},5".format)], observations="", actions="")

@@ -43,8 +43,8 @@ def open_text(path: Path, fits: Callable[[Sequence[str]], int]) -> Sheet:
         for separator in _SEPARATORS
     ]
     number, separator, header = max(splits, key=lambda split: fits(split[2]))
-    if not fits(header):  # Its widest line is the best guess, for the message.
-        number, separator, header = max(splits, key=lambda x: len(x[2]) * (x[1] != " "))
+    if not fits(header):  # The line with the most names is the best guess, for the message.
+        number, separator, header = max(splits, key=lambda x: _names_in(x[2]) * (x[1] != " "))
     rows = _split(lines[number + 1 :], separator)
     width = max(map(len, [header, *rows])) + 1  # Without a spare column, a long line would pass.
     cells = pl.scan_csv(
@@ -59,6 +59,10 @@ def open_text(path: Path, fits: Callable[[Sequence[str]], int]) -> Sheet:
         glob=False,
     )
     return Sheet(header, cells, number + 2, separator)
+
+
+def _names_in(cells: Sequence[str]) -> int:
+    return sum(not re.fullmatch(r"[\W\deE]*", cell) for cell in cells)
 
 
 def _decoded(line: bytes) -> str:
