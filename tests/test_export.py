@@ -93,8 +93,9 @@ def assert_parity(agent, path):
         (NESTED, MIXED, {"world.latent": "observed", "world.norm": "layer"}),
         (Box(0, 1, (2, 48, 40)), MIXED, SMALL_IMAGES),
         (CAMERAS, TORQUES, SMALL_IMAGES | POOLED),
+        (CAMERAS, TORQUES, SMALL_IMAGES | {"world.latent": "points"}),
     ],
-    ids=["observed", "repeated", "discrete", "mixed", "pixels", "pixels and state"],
+    ids=["observed", "repeated", "discrete", "mixed", "pixels", "pixels and state", "points"],
 )
 def test_onnxruntime_acts_as_the_policy_does(
     tmp_path, observation_space, action_space, settings, tiny=True

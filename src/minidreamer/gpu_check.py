@@ -1,5 +1,6 @@
 """Check a real GPU: `python -m minidreamer.gpu_check`. It needs no simulator and no LLVM."""
 
+import math
 import sys
 import time
 from collections.abc import Callable
@@ -74,15 +75,20 @@ def noise() -> str:
 
 
 def updates() -> str:
-    errors = [update_error(table) for table in ({}, read_preset("dreamerv3-1m"))]
-    return "largest errors {:.1e} by default and {:.1e} in dreamerv3-1m".format(*errors)
+    agents = {name: read_preset(name) for name in ("dreamerv3-1m", "points")}
+    agents["default"] = nest({"behavior.cloning": 1})
+    errors = (f"{update_error(table):.1e} in {name}" for name, table in agents.items())
+    return f"largest errors {', '.join(errors)}"
 
 
 def update_error(table: Table, tolerance: float = 5 * TF32) -> float:
     """The GPU's state after one update goes to the CPU, and both make the next."""
-    config, spec = resolve(table), Spec(11, 2, (3,))
+    config = resolve(table)
+    image = (16, 16, 1) if config.world.latent == "points" else ()
+    spec = Spec(14 + math.prod(image or [0]), 2, (3,), image, masked=True)
     gpu, cpu = (Learner(spec, config.world, config.behavior, device="cuda") for _ in range(2))
     steps = bench.random_steps(spec, length=5, batch=16)
+    steps.readings[..., spec.mask] = steps.readings[..., spec.mask] > 0
     latent = np.zeros((16, gpu.latent_size), np.float32)
     gpu.track(Steps(*[column[0] for column in steps]))
     gpu.start_update(Batch(steps, latent)).result()

@@ -35,7 +35,7 @@ SMALL = {
 def schedules(preset):
     """Of an update and of a policy step, at the preset's own sizes."""
     config, spec = resolve(read_preset(preset)), Spec(376, 17, (5,) * (preset == "discrete"))
-    if config.env.pixels:
+    if config.env.pixels or preset == "points":
         spec = bench.MINIGRID
     learner = Learner(spec, config.world, config.behavior)
     update, generator, networks = learner.update, Generator(0), learner.networks

@@ -32,6 +32,7 @@ from minidreamer.world.heads import ScalarReward, SparseReward, TwoHotReward
 from minidreamer.world.masks import MaskHead
 from minidreamer.world.model import Network
 from minidreamer.world.observed import OnePrior, SeveralPriors
+from minidreamer.world.points import POINTS, PointPriors, PointVision
 from minidreamer.world.rssm import RSSM, CategoricalRSSM, GaussianRSSM
 from minidreamer.world.scales import StandardScale, SymlogScale
 
@@ -40,7 +41,7 @@ _OPTIMIZERS = {"adamw": nn.AdamW, "laprop": nn.LaProp}
 _SQUASHES = {"sample": squash_sample, "mean": squash_mean}
 _OBJECTIVES = {"dynamics": through_dynamics, "reinforce": reinforce}
 
-type _Senses = tuple[images.Vision | None, Network | None, RSSM, Network | None]
+type _Senses = tuple[images.Vision | PointVision | None, Network | None, RSSM, Network | None]
 
 
 def make_networks(
@@ -96,7 +97,7 @@ def _planner(spec: Spec, settings: PlannerSettings) -> Callable[..., Tensor]:
 def _world(
     spec: Spec, settings: WorldSettings, behavior: BehaviorSettings, layers: nn.Layers
 ) -> WorldModel:
-    senses = _observed if settings.latent == "observed" else _learned
+    senses = {"observed": _observed, "points": _points}.get(settings.latent, _learned)
     vision, encoder, rssm, decoder = senses(spec, settings, layers)
 
     def head(outputs: int, gain: float = 0) -> nn.MLP:
@@ -143,20 +144,41 @@ def _observed(spec: Spec, settings: WorldSettings, layers: nn.Layers) -> _Senses
     if spec.image:
         raise UserError(
             "world.latent = 'observed' cannot take images. "
-            "Set it to 'gaussian' or 'categorical', or use --preset pixels."
+            "Set it to 'points', 'gaussian' or 'categorical', or use --preset pixels."
         )
-    numbers, depth = spec.sensed, settings.prior_layers
+    numbers = spec.sensed
     core, known = _core(numbers, spec, settings, layers), settings.deter + numbers + spec.actions
     rssm: RSSM
     if settings.priors == 1:
-        rssm = OnePrior(core, layers.mlp(known, depth, 2 * numbers, gain=0.1), settings.min_std)
+        prior = layers.mlp(known, settings.prior_layers, 2 * numbers, gain=0.1)
+        rssm = OnePrior(core, prior, settings.min_std)
     else:
-        hidden = [layers.width] * depth
-        priors = nn.MLPs(settings.priors, known, hidden, 2 * (numbers + 1), layers.rng, gain=0.1)
-        # A head of another kind was asked for to be used.
-        pays, memory = settings.reward == "scalar", Variable(settings.memory == "always")
-        rssm = SeveralPriors(core, priors, settings.min_std, pays, memory)
+        rssm = _priors(SeveralPriors, core, spec, settings, layers)
     return None, lambda x: x, rssm, lambda x: x[..., settings.deter :]
+
+
+def _points(spec: Spec, settings: WorldSettings, layers: nn.Layers) -> _Senses:
+    if not spec.image:
+        raise UserError("world.latent = 'points' needs an image. Set it to 'observed'.")
+    numbers, deter = spec.sensed, settings.deter
+    pyramid = images.Pyramid(spec.image, settings.channels, settings.patch)
+    stoch = numbers + 2 * POINTS + settings.stoch
+    sketcher = layers.mlp(deter + stoch, settings.layers, spec.pixels // pyramid.cell**2, gain=0)
+    vision = PointVision(pyramid, settings.stoch, sketcher, layers)
+    rssm = _priors(PointPriors, _core(stoch, spec, settings, layers), spec, settings, layers)
+    if not numbers:
+        return vision, None, rssm, None
+    return vision, lambda x: x, rssm, lambda x: x[..., deter : deter + numbers]
+
+
+def _priors(
+    kind: type[SeveralPriors], core: Core, spec: Spec, settings: WorldSettings, layers: nn.Layers
+) -> SeveralPriors:
+    known, hidden = core.deter + core.stoch + spec.actions, [layers.width] * settings.prior_layers
+    priors = nn.MLPs(settings.priors, known, hidden, 2 * (core.stoch + 1), layers.rng, gain=0.1)
+    # A head of another kind was asked for to be used.
+    pays, memory = settings.reward == "scalar", Variable(settings.memory == "always")
+    return kind(core, priors, settings.min_std, pays, memory)
 
 
 def _learned(spec: Spec, settings: WorldSettings, layers: nn.Layers) -> _Senses:

@@ -26,6 +26,7 @@ Width = Annotated[int, Field(ge=1, le=WIDEST)]
 OddCount = Annotated[int, Field(ge=3, le=WIDEST), AfterValidator(_odd)]
 
 LEARNED_LATENT = one_of("latent", "gaussian", "categorical")
+SEEING_LATENT = one_of("latent", "gaussian", "categorical", "points")
 ACTOR_CRITIC = is_on("actor_critic")
 
 
@@ -47,7 +48,7 @@ class OptimizerSettings(Section):
 
 
 class ObservedLatent(Section):
-    needs = one_of("latent", "observed")
+    needs = one_of("latent", "observed", "points")
     priors: int = Field(4, ge=1, le=64)
     """Networks that predict the change. Each dream follows one, and `predict` takes their mean."""
 
@@ -59,7 +60,7 @@ class PriorEnsemble(Section):
 
 
 class ContinuousLatent(Section):
-    needs = one_of("latent", "observed", "gaussian")
+    needs = one_of("latent", "observed", "gaussian", "points")
     min_std: float = Field(0.005, gt=0)
     """Least standard deviation of the latent, or of its change."""
 
@@ -72,32 +73,36 @@ class CategoricalLatent(Section):
     """Share of a categorical latent's probability that is spread evenly."""
 
 
-class LearnedLatent(Section):
-    needs = LEARNED_LATENT
+class SeeingLatent(Section):
+    needs = SEEING_LATENT
     stoch: int = Field(48, ge=1, le=1024)
-    """Number of stochastic latent variables."""
+    """Number of stochastic latent variables, or of an image's free numbers beside its `points`."""
     layers: int = Field(2, ge=1, le=DEEPEST)
     """Hidden layers of the encoder, and of the decoder."""
+    channels: tuple[Width, ...] = Field((8, 16, 32, 64), min_length=1, max_length=DEEPEST)
+    """Channels of the image encoder's layers, each of which but a `patch` halves the side."""
+    image_weight: float = Field(1.0, ge=0)
+    """Weight of the image's squared error. A learned code sums it over pixels from 0 to 1."""
+
+
+class LearnedLatent(Section):
+    needs = LEARNED_LATENT
     encoder: Annotated[str, BeforeValidator(Kinds(("flat", "limbs"), ("mixed_limbs",)))] = "flat"
     """Of the numbers: one network, or one for each pair of a MuJoCo body's limbs."""
     image_encoder: Annotated[str, BeforeValidator(Kinds(("convolutions",)))] = "convolutions"
     """Of an image. The decoder keeps its `convolutions` whatever this is."""
     convolutions: Literal["strided", "pooled"] = "strided"
     """The image networks: PlaNet's 4×4 kernels of stride 2, or DreamerV3's 5×5 with pooling."""
-    channels: tuple[Width, ...] = Field((8, 16, 32, 64), min_length=1, max_length=DEEPEST)
-    """Channels of the image encoder's layers, each of which but a `patch` halves the side."""
     free_nats: float = Field(1.0, ge=0)
     """KL divergence below which it gives no gradient."""
     reconstruction_weight: float = Field(30.0, ge=0)
     """Weight of the squared error, summed over readings."""
-    image_weight: float = Field(1.0, ge=0)
-    """Weight of the squared error, summed over pixels that run from 0 to 1."""
     representation_weight: float = Field(0.1, ge=0)
     """Weight of the KL divergence that trains the posterior."""
 
 
 class StridedImages(Section):
-    needs = LEARNED_LATENT + one_of("convolutions", "strided")
+    needs = SEEING_LATENT + one_of("convolutions", "strided")
     patch: int = Field(0, ge=0)
     """Above 0, the first layer takes whole squares of this side, which is cheaper."""
 
@@ -134,12 +139,13 @@ class WorldSettings(
     StridedImages,
     CategoricalLatent,
     LearnedLatent,
+    SeeingLatent,
     ContinuousLatent,
     PriorEnsemble,
     ObservedLatent,
 ):
-    latent: Literal["observed", "gaussian", "categorical"] = "observed"
-    """The stochastic latent: the readings themselves, or a learned code of either kind."""
+    latent: Literal["observed", "points", "gaussian", "categorical"] = "observed"
+    """The stochastic latent: the readings, those and points in an image, or a learned code."""
     deter: int = Field(16, ge=1, le=4 * WIDEST)
     """Size of the recurrent state."""
     blocks: int = Field(0, ge=0)

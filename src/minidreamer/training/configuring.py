@@ -14,6 +14,7 @@ from minidreamer.config import (
     Config,
     Table,
     draft,
+    flatten,
     nest,
     preset_names,
     read_preset,
@@ -110,7 +111,9 @@ def configure(
     is_default, spec = not base, interface.spec
     if not base or resolved.world.latent == "observed":  # which cannot take images
         choosing = "tabular" if _numbers_its_states(interface) else "discrete"
-        fitting = {choosing: not (base or spec.continuous), "pixels": spec.image}
+        steers = is_default and spec.image and spec.continuous
+        seeing = "points" if steers and _suit("points", over) else "pixels"
+        fitting = {choosing: not (base or spec.continuous), seeing: spec.image}
         base += [read_preset(name) for name, fits in fitting.items() if fits]
         if not spec.image:
             base.insert(0, pace(resolved, spec.numbers))
@@ -160,6 +163,14 @@ def _require_sense(config: Config) -> None:
         raise UserError("Nothing to learn from. Give a TARGET, or logged episodes with --data.")
     if config.env.rig or config.training.target_return is not None:
         raise UserError("--rig and training.target_return need a TARGET to play in.")
+
+
+def _suit(preset: str, over: list[Table]) -> bool:
+    """Whether the user's settings keep the latent of this preset, and it has them all."""
+    layer = read_preset(preset)
+    chosen = draft(layer, *over)
+    lacking = dict(chosen.unused()).keys() & {key for each in over for key in flatten(each)}
+    return chosen.world.latent == layer["world"]["latent"] and not lacking
 
 
 def _for_rig(config: Config, spec: Spec, is_default: bool) -> Table:

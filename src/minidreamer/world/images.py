@@ -21,8 +21,13 @@ class Pyramid:
     patch: int = 0  # Each layer halves the side, except that the first may take squares this large.
 
     @property
+    def cell(self) -> int:
+        """The side of the square that one place of the first grid stands for."""
+        return self.patch or 2
+
+    @property
     def top(self) -> Shape:
-        shrink = (self.patch or 2) << (len(self.channels) - 1)
+        shrink = self.cell << (len(self.channels) - 1)
         return self.image[0] // shrink, self.image[1] // shrink, self.channels[-1]
 
     @property
@@ -114,6 +119,9 @@ class Vision(nn.Module):
     encoder: Encoder
     outputs: int  # of the encoder
     decoder: StridedDecoder | PooledDecoder
+
+    def update(self, pixels: Tensor) -> None:
+        """It has no statistics."""
 
     def encode(self, pixels: Tensor) -> Tensor:
         rows = pixels.reshape(-1, self.image[0], math.prod(self.image[1:]))

@@ -11,6 +11,7 @@ from minidreamer.world.bonuses import Bonus
 from minidreamer.world.heads import RewardHead
 from minidreamer.world.images import Vision
 from minidreamer.world.masks import MaskHead
+from minidreamer.world.points import PointVision
 from minidreamer.world.rssm import RSSM
 from minidreamer.world.scales import StandardScale, SymlogScale
 
@@ -26,7 +27,7 @@ class WorldModel(nn.Module):
 
     spec: Spec
     scale: StandardScale | SymlogScale
-    vision: Vision | None
+    vision: Vision | PointVision | None
     encoder: Network | None  # of the numbers, if there are any
     rssm: RSSM
     decoder: Network | None
@@ -106,6 +107,8 @@ class WorldModel(nn.Module):
         steps, rssm = batch.steps, self.rssm
         if self.encoder:
             self.scale.update(self._numbers(steps.readings), batch.real)
+        if self.vision:
+            self.vision.update(steps.readings[..., self.spec.numbers :])
         latents, posterior = self.observe(
             batch.latent, steps.readings, steps.action, steps.first, noise
         )
