@@ -10,6 +10,7 @@ FEWEST_STEPS_PER_UPDATE = 0.25
 STEPS_PER_ENVIRONMENT = 25_000
 MANY_STEPS = 500_000  # of the simulator
 REPLAY_BYTES = 600_000_000
+YOUNG_SHARE = 0.3
 
 
 def for_many_steps(preset: object, config: Config) -> Table:
@@ -26,9 +27,8 @@ def pace(config: Config, numbers: int) -> Table:
         return {}
     usual = Config()
     # A reading is stored as itself, and again in the latent.
-    table: Table = {
-        "replay": {"capacity": min(usual.replay.capacity, REPLAY_BYTES // (8 * numbers + 300))}
-    }
+    capacity = min(usual.replay.capacity, REPLAY_BYTES // (8 * numbers + 300))
+    table: Table = {"replay": {"capacity": capacity, "young_share": YOUNG_SHARE}}
     if config.training.steps:
         steps = config.training.steps / config.env.action_repeat
         share = round(max(math.sqrt(steps / EVEN_STEPS), FEWEST_STEPS_PER_UPDATE), 2)

@@ -9,6 +9,7 @@ from minidreamer.common.errors import UserError
 from minidreamer.common.spec import Batch, Floats, Spec, Steps
 from minidreamer.config import ReplaySettings
 from minidreamer.replay.novelty import MEMORY, Novelty
+from minidreamer.replay.young import YoungSteps
 
 type Integers = NDArray[np.int64]
 
@@ -41,6 +42,7 @@ class Replay:
             self._columns["pixels"] = np.zeros((self.capacity, spec.pixels), np.uint8)
         if settings.within_episodes:
             self._columns["episode"] = self._episodes = np.zeros(self.capacity, np.int64)
+        self._young = YoungSteps(settings.young_share, streams)
         self._novelty = Novelty(settings) if settings.pays_bonus else None
         if self._novelty:
             self._columns["sight"] = self._sights = np.zeros(self.capacity, np.int32)
@@ -71,6 +73,7 @@ class Replay:
             starts = np.vstack([steps.first, self._steps.first[earlier[:-1]]]) > 0
             values["sight"] = self._novelty.sights(steps.readings, self._sights[earlier], starts)
         self._store(slots, values)
+        self._young.note(self.added, steps.first, steps.terminal)
         self.added += self._streams
 
     def _store(self, slots: slice | Integers, values: dict[str, NDArray[Any]]) -> None:
@@ -94,19 +97,26 @@ class Replay:
         """Sequences that run across episode ends, or `within_episodes` are padded at the tail."""
         settings, real = self._settings, None
         rewarded = self._rewarded_steps(rng)
+        young = self._young.draw(
+            settings.batch - len(rewarded), range(self.oldest, self.added), rng
+        )
+        placed = np.append(rewarded, young[~self._is_held_out(young % self.capacity)])
+        # Memory is on trial in some rows of a batch, which must be like the others.
+        rows = rng.permutation(settings.batch) if len(young) else slice(None)
         if settings.within_episodes:
-            anchors = np.append(rewarded, self._training_steps(settings.batch - len(rewarded), rng))
-            starts = self._back_from(anchors, rng)
+            anchors = np.append(placed, self._training_steps(settings.batch - len(placed), rng))
+            starts = self._back_from(anchors[rows], rng)
             inside = self._in_episode(starts + self._offsets, starts)
             numbers = starts + np.minimum(self._offsets, (inside.sum(0) - 1) * self._streams)
             real = inside.astype(np.float32)
         else:
             stop = self.added - self._offsets[-1, 0]
             starts = rng.integers(self.oldest, stop, settings.batch)
-            if len(rewarded):
-                early = self._back_from(rewarded, rng)
+            if len(placed):
+                early = self._back_from(placed, rng)
                 latest = stop - 1 - (stop - 1 - early) % self._streams  # in the same stream
                 starts[: len(early)] = np.minimum(early, latest)
+            starts = starts[rows]
             numbers = starts + self._offsets
         slots = numbers % self.capacity
         before = starts - self._streams
@@ -201,6 +211,7 @@ class Replay:
         """Put back what `read` gave. Later steps must be written later."""
         self.added = start + len(columns["reward"])
         self._store(self._slots(start), columns)
+        self._young.note(start, columns["first"], columns["terminal"])
 
     def _slots(self, start: int) -> slice | Integers:
         """Of the steps from `start` on: a slice, which copies nothing, unless they wrap."""
