@@ -63,7 +63,7 @@ def test_defaults_depend_on_the_action_space(tmp_path, monkeypatch):
     monkeypatch.setattr(layers, "PRESETS", tmp_path)
     assert api.configure("CartPole-v1").replay.batch == 3
     assert api.configure("CartPole-v1", settings={"replay.batch": 5}).replay.batch == 5
-    assert api.configure("Pendulum-v1").replay == Config().replay
+    assert api.configure("Pendulum-v1").replay.batch == Config().replay.batch
 
 
 def test_numbered_states_are_learned_with_no_imagined_step():

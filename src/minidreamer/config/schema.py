@@ -31,7 +31,7 @@ class ReplaySettings(Section):
     rewarded_share: float = Field(0.0, ge=0, le=1)
     """Share of a batch's sequences that is placed to hold a reward other than 0."""
     young_share: float = Field(0.0, ge=0, le=1)
-    """While no episode terminates, the share of a batch from an episode's first 100 steps."""
+    """While no episode terminates, a batch's share from episodes' first 100 steps. Usually 0.3."""
     novelty: float = Field(0.0, ge=0)
     """Bonus for an observation that is new to its episode, divided by √(episodes that saw it)."""
     boredom: float = Field(0.0, ge=0)
