@@ -63,7 +63,8 @@ def test_defaults_depend_on_the_action_space(tmp_path, monkeypatch):
     monkeypatch.setattr(layers, "PRESETS", tmp_path)
     assert api.configure("CartPole-v1").replay.batch == 3
     assert api.configure("CartPole-v1", settings={"replay.batch": 5}).replay.batch == 5
-    assert api.configure("Pendulum-v1").replay.batch == Config().replay.batch
+    usual = Config().replay.model_copy(update={"young_share": 0.3})
+    assert api.configure("Pendulum-v1").replay == usual
 
 
 def test_numbered_states_are_learned_with_no_imagined_step():

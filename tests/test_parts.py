@@ -36,7 +36,8 @@ def learner_with(settings, spec=None):
     [
         (
             {"world.stoch": 8},
-            "world.latent = .* or 'points', and world.latent is 'observed'",
+            "world.latent = 'gaussian' or 'categorical' or 'points', "
+            "and world.latent is 'observed'",
         ),
         (CODE | {"world.priors": 4}, "world.latent = 'observed'"),
         (CODE | {"world.classes": 8}, "world.latent = 'categorical'"),
